@@ -1,0 +1,1 @@
+//! Real Kubernetes and Cluster API around a simulated Proxmox.

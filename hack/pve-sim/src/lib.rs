@@ -1,0 +1,1 @@
+//! A stateful simulator of the Proxmox VE API.
