@@ -17,12 +17,28 @@ assemble() {
 flavor() {
   local name=$1
   shift
-  assemble cluster "$@" >"$out/cluster-template${name:+-$name}.yaml"
+  assemble "$@" >"$out/cluster-template${name:+-$name}.yaml"
 }
 
-flavor ""            kubeadm deployment cloud-init stock-image install-kubernetes kube-vip kubeadm-vip
-flavor vm-template   kubeadm deployment cloud-init vm-template kube-vip kubeadm-vip
-flavor static        kubeadm deployment cloud-init stock-image install-kubernetes kube-vip kubeadm-vip ipv4-pool
-flavor dual-stack    kubeadm deployment cloud-init stock-image install-kubernetes kube-vip kubeadm-vip ipv4-pool ipv6-pool
-flavor machine-pool  kubeadm pool       cloud-init stock-image install-kubernetes kube-vip kubeadm-vip
-flavor load-balancer kubeadm deployment cloud-init stock-image install-kubernetes load-balancer
+# A class serves many clusters, so clusterctl's variables give way to the class's own or to their defaults.
+# shellcheck disable=SC2016
+without_variables() {
+  sed -E -e 's/\$\{CONTROL_PLANE_ENDPOINT_IP\}/{{ .pveCluster.controlPlaneEndpoint.host }}/' \
+    -e 's/\$\{VM_SSH_KEYS\}/{{ range .sshKeys }}{{ toJson . }}, {{ end }}/' \
+    -e '/:=null\}$/d' -e 's/\$\{[A-Z_]+:=([^}]*)\}/\1/'
+}
+
+ubuntu=(kubeadm cloud-init stock-image install-kubernetes)
+vip=(kube-vip kubeadm-vip)
+
+flavor ""            cluster deployment "${ubuntu[@]}" "${vip[@]}"
+flavor static        cluster deployment "${ubuntu[@]}" "${vip[@]}" ipv4-pool
+flavor dual-stack    cluster deployment "${ubuntu[@]}" "${vip[@]}" ipv4-pool ipv6-pool
+flavor machine-pool  cluster pool "${ubuntu[@]}" "${vip[@]}"
+flavor load-balancer cluster deployment "${ubuntu[@]}" load-balancer
+flavor vm-template   cluster deployment kubeadm cloud-init vm-template "${vip[@]}"
+flavor flatcar       cluster deployment kubeadm flatcar vm-template "${vip[@]}"
+flavor k3s           cluster deployment k3s stock-image kube-vip
+flavor talos         cluster deployment talos
+flavor topology      topology kubeadm stock-image
+assemble class "${ubuntu[@]}" "${vip[@]}" | without_variables >"$out/clusterclass-pve.yaml"

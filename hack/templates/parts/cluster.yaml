@@ -21,13 +21,7 @@ kind: PveCluster
 metadata:
   name: "${CLUSTER_NAME}"
 spec:
-  controlPlaneEndpoint:
-    host: "${CONTROL_PLANE_ENDPOINT_IP}"
-    port: 6443
-  region: "${PROXMOX_REGION:=pve}"
-  hosts: ${ALLOWED_NODES:=null}
-  resourcePool: ${PROXMOX_POOL:=null}
-  #insert cluster-options
+  #insert pve-cluster
 #insert cluster-objects
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1

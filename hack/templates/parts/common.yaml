@@ -11,6 +11,15 @@ clusterNetwork:
       - ${SERVICE_CIDR:=10.96.0.0/12}
       #insert service-ranges
 
+#define pve-cluster
+controlPlaneEndpoint:
+  host: "${CONTROL_PLANE_ENDPOINT_IP}"
+  port: 6443
+region: "${PROXMOX_REGION:=pve}"
+hosts: ${ALLOWED_NODES:=null}
+resourcePool: ${PROXMOX_POOL:=null}
+#insert cluster-options
+
 #define machine
 source:
   #insert source

@@ -18,7 +18,7 @@ spec:
         cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-workers"
     spec:
       clusterName: "${CLUSTER_NAME}"
-      version: ${KUBERNETES_VERSION:=v1.34.3}
+      #insert version
       bootstrap:
         configRef:
           apiGroup: bootstrap.cluster.x-k8s.io

@@ -1,5 +1,8 @@
 # Bootstrap and control plane by kubeadm.
 
+#define version
+version: ${KUBERNETES_VERSION:=v1.34.3}
+
 #define control-plane-kind
 kind: KubeadmControlPlane
 
@@ -11,7 +14,7 @@ metadata:
   name: "${CLUSTER_NAME}-control-plane"
 spec:
   replicas: ${CONTROL_PLANE_MACHINE_COUNT:=1}
-  version: ${KUBERNETES_VERSION:=v1.34.3}
+  #insert version
   machineTemplate:
     spec:
       infrastructureRef:
@@ -20,6 +23,11 @@ spec:
         name: "${CLUSTER_NAME}-control-plane"
   kubeadmConfigSpec:
     #insert control-plane-config
+    users:
+      #insert users
+    files:
+      #insert files
+      #insert endpoint-files
 
 #define control-plane-config
 #insert kubeadm-options
@@ -27,11 +35,6 @@ initConfiguration:
   #insert node-registration
 joinConfiguration:
   #insert node-registration
-users:
-  #insert users
-files:
-  #insert files
-  #insert endpoint-files
 preKubeadmCommands:
   #insert commands
   #insert endpoint-commands
@@ -49,13 +52,13 @@ spec:
   template:
     spec:
       #insert worker-config
+      users:
+        #insert users
 
 #define worker-config
 #insert kubeadm-options
 joinConfiguration:
   #insert node-registration
-users:
-  #insert users
 files:
   #insert files
 preKubeadmCommands:

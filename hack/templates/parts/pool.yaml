@@ -12,7 +12,7 @@ spec:
   template:
     spec:
       clusterName: "${CLUSTER_NAME}"
-      version: ${KUBERNETES_VERSION:=v1.34.3}
+      #insert version
       bootstrap:
         configRef:
           apiGroup: bootstrap.cluster.x-k8s.io
@@ -37,3 +37,5 @@ metadata:
   name: "${CLUSTER_NAME}-workers"
 spec:
   #insert worker-config
+  users:
+    #insert users
