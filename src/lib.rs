@@ -1,1 +1,5 @@
 //! A Cluster API infrastructure provider for Proxmox VE.
+pub mod api;
+pub mod capi;
+pub mod cli;
+pub mod proxmox;

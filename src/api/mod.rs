@@ -1,0 +1,45 @@
+//! Our kinds, and the words they report in. No I/O.
+
+#![expect(clippy::duplicated_attributes, reason = "printer columns may have the same type")]
+
+pub mod cluster;
+pub mod conditions;
+pub mod crds;
+pub mod hardware;
+pub mod machine;
+pub mod names;
+pub mod network;
+pub mod pool;
+pub mod report;
+pub mod source;
+pub mod template;
+pub mod units;
+
+pub use cluster::{PveCluster, PveClusterSpec, PveClusterStatus};
+pub use conditions::{ConditionType, Reason, State};
+pub use machine::{PveMachine, PveMachineSpec, PveMachineStatus};
+pub use pool::{PveMachinePool, PveMachinePoolSpec, PveMachinePoolStatus};
+pub use template::{PveClusterTemplate, PveMachinePoolTemplate, PveMachineTemplate};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The group of our kinds.
+pub const GROUP: &str = "infrastructure.cluster.x-k8s.io";
+
+/// Holds a machine's [`Record`](crate::vm::Record).
+pub const RECORD_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/record";
+
+/// Set by a person, to let go of a VM that cannot be removed.
+pub const ABANDON_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/abandon";
+
+/// Keeps one of our objects until what it stands for is gone.
+pub const FINALIZER: &str = "pve.infrastructure.cluster.x-k8s.io/cleanup";
+
+/// How far an object has come, in the terms of Cluster API's contract.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Initialization {
+    /// The infrastructure exists. Once true, it stays true.
+    #[serde(default)]
+    pub provisioned: bool,
+}

@@ -1,0 +1,115 @@
+//! Clusters, Machines and MachinePools.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, Resource};
+use serde::{Deserialize, Serialize};
+
+use crate::api::cluster::Endpoint;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Reference {
+    pub api_group: String,
+    pub kind: String,
+    pub name: String,
+}
+
+impl Reference {
+    /// The name, if this refers to a `K`.
+    pub fn name_of<K: Resource<DynamicType = ()>>(&self) -> Option<&str> {
+        (self.kind == K::kind(&()) && self.api_group == K::group(&())).then_some(&self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Named {
+    pub name: String,
+}
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(group = "cluster.x-k8s.io", version = "v1beta2", kind = "Cluster", namespaced)]
+#[kube(status = "ClusterStatus", schema = "disabled")]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterSpec {
+    pub paused: bool,
+    pub infrastructure_ref: Reference,
+    pub control_plane_endpoint: Endpoint,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterStatus {
+    pub initialization: ClusterInitialization,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterInitialization {
+    pub infrastructure_provisioned: bool,
+    pub control_plane_initialized: bool,
+}
+
+impl Cluster {
+    pub fn initialization(&self) -> ClusterInitialization {
+        self.status.as_ref().map(|status| status.initialization.clone()).unwrap_or_default()
+    }
+}
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(group = "cluster.x-k8s.io", version = "v1beta2", kind = "Machine", namespaced)]
+#[kube(status = "MachineStatus", schema = "disabled")]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineSpec {
+    pub cluster_name: String,
+    pub bootstrap: Bootstrap,
+    pub infrastructure_ref: Reference,
+    pub version: Option<String>,
+    pub failure_domain: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bootstrap {
+    pub config_ref: Option<Reference>,
+    pub data_secret_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineStatus {
+    pub node_ref: Option<Named>,
+    pub conditions: Vec<Condition>,
+}
+
+impl Machine {
+    pub fn has_node(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.node_ref.is_some())
+    }
+
+    pub fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
+}
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "cluster.x-k8s.io",
+    version = "v1beta2",
+    kind = "MachinePool",
+    namespaced,
+    schema = "disabled"
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachinePoolSpec {
+    pub cluster_name: String,
+    pub replicas: Option<u32>,
+    pub failure_domains: Vec<String>,
+    pub template: MachineTemplate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MachineTemplate {
+    pub spec: MachineSpec,
+}

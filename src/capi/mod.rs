@@ -1,0 +1,47 @@
+//! Thin views of Cluster API's kinds: only the fields that we read. No I/O.
+
+mod core;
+mod health;
+mod ipam;
+
+use kube::{Resource, ResourceExt};
+
+pub use self::{core::*, health::*, ipam::*};
+
+pub const GROUP: &str = "cluster.x-k8s.io";
+
+pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
+pub const DEPLOYMENT_NAME_LABEL: &str = "cluster.x-k8s.io/deployment-name";
+pub const POOL_NAME_LABEL: &str = "cluster.x-k8s.io/pool-name";
+pub const SET_NAME_LABEL: &str = "cluster.x-k8s.io/set-name";
+pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
+
+pub const CLONED_FROM_ANNOTATION: &str = "cluster.x-k8s.io/cloned-from-name";
+pub const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
+pub const REMEDIATE_ANNOTATION: &str = "cluster.x-k8s.io/remediate-machine";
+pub const SKIP_REMEDIATION_ANNOTATION: &str = "cluster.x-k8s.io/skip-remediation";
+const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
+const DELETE_FOR_MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+
+/// Whether we must leave `object` alone. One that `clusterctl move` deletes lives on elsewhere.
+pub fn is_paused(object: &impl ResourceExt, cluster: Option<&Cluster>) -> bool {
+    cluster.is_some_and(|cluster| cluster.spec.paused)
+        || [PAUSED_ANNOTATION, DELETE_FOR_MOVE_ANNOTATION]
+            .iter()
+            .any(|key| object.annotations().contains_key(*key))
+}
+
+/// The name of `object`'s owner of kind `K`, whichever version the reference names.
+pub fn owner_name<K: Resource<DynamicType = ()>>(object: &impl ResourceExt) -> Option<&str> {
+    let mut owners = object.owner_references().iter();
+    let owner = owners.find(|owner| {
+        owner.kind == K::kind(&()) && owner.api_version.split('/').next() == Some(K::group(&()).as_ref())
+    });
+    owner.map(|owner| owner.name.as_str())
+}
+
+/// The name of the Cluster that `object` belongs to.
+pub fn cluster_name(object: &impl ResourceExt) -> Option<&str> {
+    object.labels().get(CLUSTER_NAME_LABEL).map(String::as_str).or_else(|| owner_name::<Cluster>(object))
+}

@@ -1,0 +1,50 @@
+//! The command line.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A Cluster API infrastructure provider for Proxmox VE.
+#[derive(Parser)]
+#[command(name = "capve", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the CustomResourceDefinitions
+    Crds,
+}
+
+impl Cli {
+    pub async fn run(self) -> ExitCode {
+        match self.command {
+            Command::Crds => crds(),
+        }
+    }
+}
+
+fn crds() -> ExitCode {
+    let documents = crate::api::crds::all().into_iter().map(|crd| serde_saphyr::to_string(&crd));
+    match documents.collect::<Result<Vec<_>, _>>() {
+        Ok(documents) => print(&documents.join("---\n")),
+        Err(error) => fail(error),
+    }
+}
+
+/// Writes to standard output. Unlike `print!`, it does not panic when the reader has gone.
+fn print(text: &str) -> ExitCode {
+    use std::io::{ErrorKind, Write, stdout};
+    match stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => fail(error),
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Says why the command could not run.
+fn fail(error: impl std::fmt::Display) -> ExitCode {
+    eprintln!("capve: {error}");
+    ExitCode::from(2)
+}

@@ -1,0 +1,177 @@
+//! The whole Proxmox cluster in one call. It lags by some 15 s, and omits what the token may not see.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{Client, Host, Properties, Request, Result, VmRef, Vmid, scalar};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inventory {
+    pub hosts: BTreeMap<Host, HostRow>,
+    pub vms: BTreeMap<Vmid, VmRow>,
+    /// One row for each storage on each host.
+    pub storages: Vec<StorageRow>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostRow {
+    pub online: bool,
+    /// Absent without `Sys.Audit`, as `cpus` is.
+    pub memory: Option<u64>,
+    pub cpus: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct VmRow {
+    pub at: VmRef,
+    pub is_container: bool,
+    pub is_template: bool,
+    pub name: Option<String>,
+    /// `None` where there is no sample: a new VM, or a dead host.
+    pub running: Option<bool>,
+    pub memory: u64,
+    pub tags: Vec<String>,
+    pub lock: Option<String>,
+    pub ha: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StorageRow {
+    pub name: String,
+    pub host: Host,
+    pub shared: bool,
+    pub available: bool,
+    pub content: Vec<String>,
+    /// `None` where the size is unknown.
+    pub free: Option<u64>,
+}
+
+impl StorageRow {
+    pub fn takes(&self, content: &str) -> bool {
+        self.content.iter().any(|kind| kind == content)
+    }
+}
+
+/// A PCI resource mapping, and how many devices it has on each host.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PciMapping {
+    pub id: String,
+    pub devices: BTreeMap<Host, usize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resource {
+    #[serde(rename = "type")]
+    kind: String,
+    node: Option<Host>,
+    status: Option<String>,
+    #[serde(deserialize_with = "scalar::number")]
+    vmid: Option<u64>,
+    #[serde(deserialize_with = "scalar::text")]
+    name: Option<String>,
+    #[serde(deserialize_with = "scalar::flag")]
+    template: bool,
+    #[serde(deserialize_with = "scalar::text")]
+    tags: Option<String>,
+    #[serde(deserialize_with = "scalar::text")]
+    lock: Option<String>,
+    #[serde(deserialize_with = "scalar::text")]
+    hastate: Option<String>,
+    #[serde(deserialize_with = "scalar::number")]
+    maxmem: Option<u64>,
+    #[serde(deserialize_with = "scalar::number")]
+    maxcpu: Option<u64>,
+    storage: Option<String>,
+    #[serde(deserialize_with = "scalar::flag")]
+    shared: bool,
+    content: Option<String>,
+    #[serde(deserialize_with = "scalar::number")]
+    disk: Option<u64>,
+    #[serde(deserialize_with = "scalar::number")]
+    maxdisk: Option<u64>,
+}
+
+impl Inventory {
+    pub fn storage(&self, host: &Host, name: &str) -> Option<&StorageRow> {
+        self.storages.iter().find(|storage| storage.host == *host && storage.name == name)
+    }
+
+    pub fn is_online(&self, host: &Host) -> bool {
+        self.hosts.get(host).is_some_and(|host| host.online)
+    }
+
+    fn add(&mut self, row: Resource) -> Option<()> {
+        let host = row.node?;
+        let status = row.status.as_deref().filter(|status| *status != "unknown");
+        match row.kind.as_str() {
+            "node" => {
+                let online = status == Some("online");
+                self.hosts.insert(host, HostRow { online, memory: row.maxmem, cpus: row.maxcpu });
+            }
+            "qemu" | "lxc" => {
+                let vmid = Vmid(row.vmid?.try_into().ok()?);
+                let vm = VmRow {
+                    at: VmRef { host, vmid },
+                    is_container: row.kind == "lxc",
+                    is_template: row.template,
+                    name: row.name,
+                    running: status.map(|status| status != "stopped"),
+                    memory: row.maxmem.unwrap_or(0),
+                    tags: scalar::split_list(&row.tags.unwrap_or_default()),
+                    lock: row.lock,
+                    ha: row.hastate,
+                };
+                self.vms.insert(vmid, vm);
+            }
+            "storage" => self.storages.push(StorageRow {
+                name: row.storage?,
+                host,
+                shared: row.shared,
+                available: status == Some("available"),
+                content: scalar::split_list(&row.content.unwrap_or_default()),
+                free: row
+                    .maxdisk
+                    .filter(|size| *size > 0)
+                    .map(|size| size.saturating_sub(row.disk.unwrap_or(0))),
+            }),
+            _ => {}
+        }
+        Some(())
+    }
+}
+
+impl Client {
+    pub async fn inventory(&self) -> Result<Inventory> {
+        let mut inventory = Inventory::default();
+        for row in self.call::<Vec<Resource>>(Request::get("/cluster/resources")).await? {
+            inventory.add(row);
+        }
+        Ok(inventory)
+    }
+
+    pub async fn pci_mappings(&self) -> Result<Vec<PciMapping>> {
+        #[derive(Deserialize)]
+        struct Mapping {
+            id: String,
+            #[serde(default)]
+            map: Vec<String>,
+        }
+        let count = |mapping: Mapping| {
+            let mut devices = BTreeMap::new();
+            for host in
+                mapping.map.iter().filter_map(|entry| Properties::parse(entry).get("node").map(Host::from))
+            {
+                *devices.entry(host).or_default() += 1;
+            }
+            PciMapping { id: mapping.id, devices }
+        };
+        Ok(self
+            .call::<Vec<Mapping>>(Request::get("/cluster/mapping/pci"))
+            .await?
+            .into_iter()
+            .map(count)
+            .collect())
+    }
+}

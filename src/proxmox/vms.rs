@@ -1,0 +1,117 @@
+//! Calls on VMs.
+
+use std::collections::BTreeMap;
+
+use http::Method;
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{Client, ErrorKind, Request, Result, Upid, VmConfig, VmRef, Vmid};
+
+/// Config keys and their values, as Proxmox takes them.
+pub type Params = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CloneOptions {
+    pub name: String,
+    pub description: String,
+    pub pool: Option<String>,
+    pub full: bool,
+    pub storage: Option<String>,
+    pub format: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Power {
+    Start,
+    /// Asks the guest, and pulls the plug after this many seconds.
+    Shutdown(u64),
+    Stop,
+}
+
+impl Client {
+    pub async fn config(&self, vm: &VmRef) -> Result<VmConfig> {
+        self.call(Request::get("/nodes/{node}/qemu/{vmid}/config").vm(vm)).await
+    }
+
+    pub async fn is_running(&self, vm: &VmRef) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Status {
+            status: String,
+        }
+        let status: Status =
+            self.call(Request::get("/nodes/{node}/qemu/{vmid}/status/current").vm(vm)).await?;
+        Ok(status.status != "stopped")
+    }
+
+    /// The one way to tell an absent VM from one that the token may not see. It reserves nothing.
+    pub async fn is_free(&self, vmid: Vmid) -> Result<bool> {
+        match self.call::<IgnoredAny>(Request::get("/cluster/nextid").param("vmid", vmid)).await {
+            Err(error) if error.kind == ErrorKind::VmidTaken => Ok(false),
+            reply => reply.map(|_| true),
+        }
+    }
+
+    pub async fn clone_vm(&self, source: &VmRef, new: &VmRef, options: &CloneOptions) -> Result<Upid> {
+        let CloneOptions { name, description, pool, full, storage, format } = options;
+        let request = Request::post("/nodes/{node}/qemu/{vmid}/clone")
+            .vm(source)
+            .param("newid", new.vmid)
+            .param("name", name)
+            .param("description", description)
+            .param("full", u8::from(*full))
+            .param_if("target", Some(&new.host).filter(|target| **target != source.host))
+            .param_if("pool", pool.as_ref())
+            .param_if("storage", storage.as_ref())
+            .param_if("format", format.as_ref());
+        self.call(request).await
+    }
+
+    pub async fn create_vm(&self, vm: &VmRef, params: &Params) -> Result<Upid> {
+        self.call(Request::post("/nodes/{node}/qemu").host(&vm.host).param("vmid", vm.vmid).params(params))
+            .await
+    }
+
+    /// Gives a task only if the change takes more than a moment.
+    pub async fn configure(&self, vm: &VmRef, params: &Params) -> Result<Option<Upid>> {
+        let request = Request::post("/nodes/{node}/qemu/{vmid}/config").vm(vm);
+        self.call(request.params(params).param("background_delay", 2)).await
+    }
+
+    /// The size is absolute, so that the call can be repeated.
+    pub async fn resize(
+        &self,
+        vm: &VmRef,
+        disk: &str,
+        bytes: u64,
+        digest: Option<&str>,
+    ) -> Result<Option<Upid>> {
+        let request =
+            Request::new(Method::PUT, "/nodes/{node}/qemu/{vmid}/resize").vm(vm).param("disk", disk);
+        self.call(request.param("size", format!("{}M", bytes >> 20)).param_if("digest", digest)).await
+    }
+
+    /// `params` are `disk`, `storage` and optionally `format` and `digest`. The old volume is freed.
+    pub async fn move_disk(&self, vm: &VmRef, params: &Params) -> Result<Upid> {
+        self.call(
+            Request::post("/nodes/{node}/qemu/{vmid}/move_disk").vm(vm).params(params).param("delete", 1),
+        )
+        .await
+    }
+
+    pub async fn power(&self, vm: &VmRef, power: Power) -> Result<Upid> {
+        let request = match power {
+            Power::Start => Request::post("/nodes/{node}/qemu/{vmid}/status/start"),
+            Power::Stop => Request::post("/nodes/{node}/qemu/{vmid}/status/stop"),
+            Power::Shutdown(seconds) => Request::post("/nodes/{node}/qemu/{vmid}/status/shutdown")
+                .param("timeout", seconds)
+                .param("forceStop", 1),
+        };
+        self.call(request.vm(vm)).await
+    }
+
+    /// Also takes the VM out of HA and backup jobs. Disks that the config does not name are left:
+    /// they may be what an earlier holder of the VMID chose to keep.
+    pub async fn destroy(&self, vm: &VmRef) -> Result<Upid> {
+        self.call(Request::new(Method::DELETE, "/nodes/{node}/qemu/{vmid}").vm(vm).param("purge", 1)).await
+    }
+}
