@@ -1,5 +1,8 @@
 //! The command line.
 
+mod completions;
+mod setup;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -16,12 +19,16 @@ pub struct Cli {
 enum Command {
     /// Print the CustomResourceDefinitions
     Crds,
+    Setup(setup::Args),
+    Completions(completions::Args),
 }
 
 impl Cli {
     pub async fn run(self) -> ExitCode {
         match self.command {
             Command::Crds => crds(),
+            Command::Setup(args) => print(&args.script()),
+            Command::Completions(args) => print(&args.script()),
         }
     }
 }

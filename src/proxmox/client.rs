@@ -4,7 +4,7 @@ use std::{
     fmt,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -19,7 +19,8 @@ use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::{
-    Credentials, Error, ErrorKind, Host, Https, Limits, Result, SendError, Transport, VmRef, limits::Lane,
+    Credentials, Error, ErrorKind, Host, Https, Limits, Result, SendError, Transport, VmRef, access,
+    limits::Lane,
 };
 
 /// Proxmox gives up forwarding after 30 s, and its answer says more than our time-out would.
@@ -40,6 +41,8 @@ pub struct Client {
     observer: Option<CallObserver>,
     /// The index of the URL to try first.
     preferred: Arc<AtomicUsize>,
+    /// The last major version that Proxmox told us, or 0. It makes the mend for a missing privilege exact.
+    major: Arc<AtomicU32>,
 }
 
 /// One call. Arguments fill the route's placeholders in order, and are escaped.
@@ -50,7 +53,7 @@ pub struct Request {
     pub(super) path: String,
     pub(super) host: Option<Host>,
     pub(super) lane: Lane,
-    params: Vec<(String, String)>,
+    pub(super) params: Vec<(String, String)>,
     body: Option<(String, Bytes)>,
 }
 
@@ -167,6 +170,7 @@ impl Client {
             limits,
             observer: None,
             preferred: Arc::default(),
+            major: Arc::default(),
         }
     }
 
@@ -272,6 +276,10 @@ impl Client {
                 "Proxmox does not accept the token {} ({error}): check its ID, its secret and that it has not expired",
                 self.token()
             ),
+            (ErrorKind::Forbidden, _) => {
+                let major = Some(self.major.load(Relaxed)).filter(|major| *major != 0);
+                access::explain(self.token(), major, request, &error.to_string())
+            }
             (ErrorKind::HostUnreachable, Some(host)) => format!("host {host} does not answer ({error})"),
             (ErrorKind::Lost, _) => {
                 format!("Proxmox gave no result for {} {} ({error})", request.method, request.route)
@@ -289,7 +297,9 @@ impl Client {
         }
         let reply: Reply = self.call(Request::get("/version")).await?;
         let mut numbers = reply.version.split(['.', '-', '~']).map(|part| part.parse().unwrap_or(0));
-        Ok(Version { major: numbers.next().unwrap_or(0), minor: numbers.next().unwrap_or(0) })
+        let version = Version { major: numbers.next().unwrap_or(0), minor: numbers.next().unwrap_or(0) };
+        self.major.store(version.major, Relaxed);
+        Ok(version)
     }
 }
 

@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-const MAX_MESSAGE_BYTES: usize = 600;
+/// Room for the command that mends a missing privilege.
+const MAX_MESSAGE_BYTES: usize = 800;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]

@@ -1,5 +1,6 @@
 //! A typed client for Proxmox VE 8 and 9. It knows nothing of Kubernetes.
 
+mod access;
 mod agent;
 mod client;
 mod config;
@@ -8,6 +9,7 @@ mod error;
 mod ids;
 mod inventory;
 mod limits;
+pub mod privileges;
 mod scalar;
 mod storage;
 mod tasks;
@@ -16,6 +18,7 @@ mod transport;
 mod vms;
 
 pub use self::{
+    access::Permissions,
     agent::{Execution, FileContent, GuestInterface},
     client::{CallObserver, Client, Request, Version},
     config::{Drive, Properties, VmConfig},

@@ -1,0 +1,103 @@
+//! What the token may do, and what a refusal means.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    Client, Host, Request, Result,
+    privileges::{Denial, quote},
+};
+
+/// Privileges by path. A privilege's value says only whether it propagates.
+#[derive(Debug, Default, Deserialize)]
+pub struct Permissions(BTreeMap<String, BTreeMap<String, IgnoredAny>>);
+
+impl Permissions {
+    pub fn grants(&self, path: &str, privilege: &str) -> bool {
+        self.0.get(path).is_some_and(|privileges| privileges.contains_key(privilege))
+    }
+
+    /// The paths on which the token has any privilege.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, privileges)| !privileges.is_empty()).map(|(path, _)| path.as_str())
+    }
+}
+
+impl Client {
+    /// The token's privileges on one path, which need not exist yet, or else on every path that has an entry.
+    pub async fn permissions(&self, path: Option<&str>) -> Result<Permissions> {
+        self.call(Request::get("/access/permissions").param_if("path", path)).await
+    }
+
+    /// The bridges and SDN VNets of a host that the token may use.
+    pub async fn bridges(&self, host: &Host) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Interface {
+            iface: String,
+        }
+        let request = Request::get("/nodes/{node}/network").host(host).param("type", "any_bridge");
+        Ok(self.call::<Vec<Interface>>(request).await?.into_iter().map(|bridge| bridge.iface).collect())
+    }
+}
+
+/// The message for a 403 whose text is `refusal`: which privilege is missing where, and how to grant it.
+pub(super) fn explain(token: &str, major: Option<u32>, request: &Request, refusal: &str) -> String {
+    let detail = refusal.split_once("failed (").and_then(|(_, rest)| Some(rest.rsplit_once(')')?.0));
+    if let Some(pool) =
+        detail.and_then(|detail| detail.strip_prefix("pool '")?.strip_suffix("' does not exist"))
+    {
+        return format!(
+            "there is no resource pool {pool}. On a Proxmox host, run: pveum pool add {}",
+            quote(pool)
+        );
+    }
+    let named = detail.and_then(|detail| detail.split_once(", ")).map(|(path, rest)| (path.to_owned(), rest));
+    match named.or_else(|| implied(request)) {
+        // Anything longer than names is a rule that no role of ours mends, such as one on tags.
+        Some((path, privilege)) if path.starts_with('/') && !privilege.contains(' ') => {
+            Denial { token: token.into(), major, path, privilege: privilege.into() }.to_string()
+        }
+        _ => format!(
+            "the token {token} may not {} {} ({refusal}); `capve doctor` checks its privileges",
+            request.method, request.route
+        ),
+    }
+}
+
+/// What a refusal without details is about. Proxmox gives none where a rule has alternatives.
+fn implied(request: &Request) -> Option<(String, &'static str)> {
+    let segment = |index| request.path.split('/').nth(index).unwrap_or_default();
+    let pool = request.params.iter().find(|(key, _)| key == "pool").map(|(_, pool)| format!("/pool/{pool}"));
+    match request.route.rsplit('/').next()? {
+        "clone" | "qemu" => Some((pool.unwrap_or_else(|| "/vms".into()), "VM.Allocate")),
+        "download-url" => Some((format!("/nodes/{}", segment(2)), "Sys.AccessNetwork")),
+        "upload" => Some((format!("/storage/{}", segment(4)), "Datastore.AllocateTemplate")),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_names_the_privilege_and_path_even_where_proxmox_does_not() {
+        let on_host = |route| Request::post(route).host(&"pve1".into());
+        let clone = || on_host("/nodes/{node}/qemu/{vmid}/clone").arg(9000);
+        for (request, refusal, expected) in [
+            (clone(), "Permission check failed (/vms/9000, VM.Clone)", "lacks VM.Clone on /vms/9000"),
+            (clone().param("pool", "k8s"), "Permission check failed", "lacks VM.Allocate on /pool/k8s"),
+            (clone(), "Permission check failed (pool 'k8s' does not exist)", "run: pveum pool add k8s"),
+            (
+                on_host("/nodes/{node}/storage/{storage}/upload").arg("local"),
+                "HTTP 403 Forbidden",
+                "lacks Datastore.AllocateTemplate on /storage/local",
+            ),
+            (clone(), "Permission check failed (/, Sys.Modify for modifying tag 'a')", "modifying tag 'a'"),
+        ] {
+            let message = explain("a@pve!b", Some(9), &request, refusal);
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Tests that need at most pve-sim.
+
+mod generated;
