@@ -1,0 +1,34 @@
+# Cargo picks features by what it is asked to build. Every target here asks for the whole workspace with its
+# dev-dependencies (which --examples brings in), so that no crate is compiled twice.
+CARGO_FLAGS := --workspace --locked
+BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci hack)
+
+.PHONY: help build setup lint test crds demo demo-down
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build capve, pve-sim and the demo for debugging
+	cargo build $(CARGO_FLAGS) --bins --examples
+
+setup: ## Put etcd, Kubernetes and Cluster API in .lab/
+	@hack/setup
+
+lint: ## Check formatting, clippy and the shell scripts
+	cargo fmt --all --check
+	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
+	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+
+test: setup ## Run the unit, offline and end-to-end tests
+	cargo test $(CARGO_FLAGS) --no-fail-fast
+
+crds: ## Write crds/ and the API reference from the types in src/api
+	UPDATE_CRDS=1 cargo test $(CARGO_FLAGS) --lib crds
+	UPDATE_CRDS=1 cargo test $(CARGO_FLAGS) --test offline generated
+
+demo: setup build ## Show a cluster with one failing worker in the lab; KEEP=1 leaves it up
+	@$(BIN)/capve-demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+demo-down: build ## Take down what `make demo KEEP=1` left up
+	@$(BIN)/capve-demo --down
