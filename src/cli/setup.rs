@@ -53,7 +53,7 @@ impl Args {
         let (user, token) = (quote(&self.user), &self.token_name);
         let mut lines = vec![
             format!(
-                "# For Proxmox VE {}. Run as root on one host. To change the rights, run it again.",
+                "# For Proxmox VE {}. Run as root on one host. Running it again only adds rights.",
                 self.pve_version
             ),
             format!("pveum user add {user} --comment 'Cluster API' 2>/dev/null"),

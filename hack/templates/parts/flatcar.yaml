@@ -40,7 +40,6 @@ nodeRegistration:
     mount -o ro LABEL=cidata "$seed"
     trap 'umount "$seed"' EXIT
     value() { sed -n "s/^$1: *//p" "$seed/meta-data" | tr -d "\"'"; }
-    hostnamectl set-hostname "$(value hostname)"
     sed -i -e "s/SEED_INSTANCE_ID/$(value instance-id)/" -e "s/SEED_REGION/$(value region)/" \
       -e "s/SEED_ZONE/$(value zone)/" /etc/kubeadm.yml
 
