@@ -1,6 +1,7 @@
 //! A Cluster API infrastructure provider for Proxmox VE.
 
 pub mod api;
+pub mod bootstrap;
 pub mod capi;
 pub mod cli;
 pub mod proxmox;

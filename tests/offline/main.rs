@@ -1,3 +1,4 @@
 //! Tests that need at most pve-sim.
 
+mod corpus;
 mod generated;

@@ -1,0 +1,47 @@
+//! A guest as Proxmox's API shows it.
+
+use std::sync::OnceLock;
+
+use super::{Guest, GuestError};
+use crate::proxmox::{self, Client, ErrorKind, VmRef};
+
+/// Good for one look.
+pub struct Agent<'a> {
+    client: &'a Client,
+    vm: &'a VmRef,
+    outage: OnceLock<proxmox::Error>,
+}
+
+impl<'a> Agent<'a> {
+    pub fn new(client: &'a Client, vm: &'a VmRef) -> Self {
+        Self { client, vm, outage: OnceLock::new() }
+    }
+
+    /// Set if it was Proxmox that failed us. Such a look says nothing of the guest, not even that it is silent.
+    pub fn outage(&self) -> Option<&proxmox::Error> {
+        self.outage.get()
+    }
+}
+
+impl Guest for Agent<'_> {
+    async fn read(&self, path: &str) -> Result<Option<Vec<u8>>, GuestError> {
+        match self.client.read_file(self.vm, path).await {
+            Ok(content) => Ok(content.map(|content| content.bytes)),
+            Err(error) if error.is_outage() || error.kind == ErrorKind::NotOnHost => {
+                Err(GuestError::Silent(self.outage.get_or_init(|| error).to_string()))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl From<proxmox::Error> for GuestError {
+    fn from(error: proxmox::Error) -> Self {
+        match error.kind {
+            ErrorKind::AgentSilent => Self::Silent(error.message),
+            ErrorKind::AgentBlocked => Self::Blocked(error.message),
+            ErrorKind::Forbidden => Self::Forbidden(error.message),
+            _ => Self::Failed(error.message),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Names the root cause of what went wrong in one boot. Whether that proves a failure is for the judge to say.
+
+use super::cloud_init::{Error, Outcome, distinct};
+use super::finding::Finding;
+use super::kubeadm;
+use super::log::{self, Boot};
+use crate::api::report::Cause;
+
+/// One boot's log with, for the current boot, cloud-init's own account of it.
+pub(super) struct Diagnosis<'a> {
+    pub outcome: &'a Outcome,
+    pub boot: &'a Boot,
+}
+
+impl Diagnosis<'_> {
+    /// kubeadm's failure is the cause unless something earlier explains it. An error that does not explain it,
+    /// such as a failed `ntp` module, is only a warning.
+    pub fn root_cause(&self) -> Option<Finding> {
+        let Some(kubeadm) = kubeadm::failure(&self.boot.output) else {
+            return self
+                .full_disk()
+                .or_else(|| self.discarded_data())
+                .or_else(|| self.error(|error| !error.is_of_commands() && stops_commands(error)))
+                .or_else(|| self.missing_seed())
+                .or_else(|| self.failed_command())
+                .or_else(|| self.error(|_| true));
+        };
+        let words = kubeadm.message.to_lowercase();
+        let earlier = match kubeadm.cause {
+            _ if log::mentions_full_disk(&words) => Some(Finding::new(Cause::DiskFull, &kubeadm.message)),
+            _ if self.cloud_init_ran_out_of_space() => self.full_disk(),
+            _ if words.contains("ci_missing_jinja_var") => {
+                let warning = self.warning(regex!("^Could not render jinja"));
+                Some(Finding::new(Cause::TemplateError, warning.unwrap_or(&kubeadm.message)))
+            }
+            Some(Cause::KubeadmNotFound) => {
+                self.error(|error| is_of(error, &["package", "apt", "yum", "write_files"]))
+            }
+            Some(
+                Cause::KubeadmEndpointUnreachable
+                | Cause::KubeadmImagePullFailed
+                | Cause::NetworkConfigInvalid,
+            ) => self.bad_network(),
+            _ if words.contains("no such file") => {
+                self.error(|error| is_of(error, &["write_files"])).or_else(|| self.discarded_data())
+            }
+            _ => None,
+        };
+        Some(match earlier {
+            Some(root) => root.led_to(Some(kubeadm)),
+            None => kubeadm,
+        })
+    }
+
+    /// Everything cloud-init complained of, without its repetitions and its notes that a module failed.
+    pub fn warnings(&self) -> Vec<String> {
+        let echo =
+            regex!(r"^(Running module |Failed to run module |failed stage |Failed at merging .*empty cloud)");
+        let errors = self.outcome.errors.iter().filter(|error| !error.is_of_commands()).map(Error::to_string);
+        distinct(errors.chain(self.all_warnings().filter(|warning| !echo.is_match(warning)).cloned()))
+    }
+
+    pub fn failed_command(&self) -> Option<Finding> {
+        let error = self.outcome.errors.iter().find(|error| error.is_of_commands());
+        if error.is_none() && !self.boot.commands_failed() {
+            return None;
+        }
+        let message = match (log::most_telling(&self.boot.output), error) {
+            (Some(line), _) if log::is_complaint(line) => format!("a command failed: {line}"),
+            (Some(line), _) => format!("a command failed; the last line printed was: {line}"),
+            (None, Some(error)) => format!("a command failed without printing anything: {}", error.text),
+            (None, None) => "a command failed without printing anything".into(),
+        };
+        let lines = log::excerpt(&self.boot.output).into_iter().chain(error.map(Error::to_string));
+        Some(Finding::new(Cause::CommandFailed, message).log(lines))
+    }
+
+    /// cloud-init drops data that it cannot read with no more than a warning, and reports success.
+    pub fn discarded_data(&self) -> Option<Finding> {
+        let unmerged = self.warning(regex!("^Failed at merging in cloud config"));
+        let unparsed = self.warning(regex!("^Failed loading yaml blob"));
+        let (cause, warning) = if let Some(warning) = self.warning(regex!("^Ignoring jinja template")) {
+            let no_header = warning.contains("supported sub-handler");
+            (if no_header { Cause::UserDataNotRecognized } else { Cause::TemplateError }, warning)
+        } else if let Some(warning) = self.warning(regex!("^Failed calling handler Jinja")) {
+            (Cause::TemplateError, warning)
+        } else if let Some(warning) = self.warning(regex!("^Unhandled (non-multipart|unknown content-type)"))
+        {
+            (Cause::UserDataNotRecognized, warning)
+        } else if let Some(warning) = self.warning(regex!("^Failed (decompressing|calling handler)")) {
+            (Cause::UserDataNotParsed, warning)
+        } else if self.outcome.used_fallback() {
+            // Then the YAML that did not load was the seed's meta-data or network-config.
+            return None;
+        } else {
+            // An empty cloud-config is "unmerged" too, and harmless.
+            (
+                Cause::UserDataNotParsed,
+                unparsed.or(unmerged.filter(|warning| !warning.contains("empty cloud")))?,
+            )
+        };
+        Some(Finding::new(cause, warning).log([warning].into_iter().chain(unmerged).cloned()))
+    }
+
+    pub fn missing_seed(&self) -> Option<Finding> {
+        let gave_up = self
+            .warning(regex!("^(Used fallback datasource|No instance datasource found|Can not apply stage)"));
+        if !self.outcome.used_fallback() && gave_up.is_none() {
+            return None;
+        }
+        let why = self.warning(regex!("^Failed loading yaml|not a valid seed|^Failed to mount"));
+        let why = why.or_else(|| self.warning(regex!("^Getting data from")));
+        let mut message = "cloud-init found no usable seed".to_owned();
+        if self.outcome.used_fallback() {
+            message += " and fell back to DataSourceNone";
+        }
+        message.extend(why.or(gave_up).map(|warning| format!(": {warning}")));
+        Some(Finding::new(Cause::SeedNotFound, message).log(why.into_iter().chain(gave_up).cloned()))
+    }
+
+    pub fn full_disk(&self) -> Option<Finding> {
+        let errors: Vec<_> = self.outcome.errors.iter().map(Error::to_string).collect();
+        let lines = errors.iter().chain(self.boot.lines()).chain(self.all_warnings());
+        let lines: Vec<_> = lines.filter(|line| log::mentions_full_disk(line)).take(5).cloned().collect();
+        Some(Finding::new(Cause::DiskFull, lines.first()?.trim()).log(lines))
+    }
+
+    fn cloud_init_ran_out_of_space(&self) -> bool {
+        let errors = self.outcome.errors.iter().map(|error| &error.text);
+        errors.chain(self.boot.lines()).any(|text| text.contains("[Errno 28]"))
+    }
+
+    fn bad_network(&self) -> Option<Finding> {
+        self.error(is_of_network).or_else(|| {
+            let pattern = regex!(r"(?i)^Unable to render networking|network.config.* (failed|invalid)|invalid network.config|^Failed to rename devices|netplan");
+            let warning = self.warning(pattern)?;
+            Some(Finding::new(Cause::NetworkConfigInvalid, warning).log([warning.clone()]))
+        })
+    }
+
+    /// The earliest of cloud-init's errors that is `wanted`.
+    fn error(&self, wanted: impl Fn(&Error) -> bool) -> Option<Finding> {
+        let error = self.outcome.errors.iter().find(|error| wanted(error))?;
+        let cause = match &error.module {
+            _ if regex!("shellify|[Ss]chema").is_match(&error.text) && !is_of_network(error) => {
+                Cause::UserDataRejected
+            }
+            Some(_) => Cause::CloudInitModuleFailed,
+            None if is_of_network(error) => Cause::NetworkConfigInvalid,
+            None if regex!("(?i-u)datasource").is_match(&error.text) => Cause::SeedNotFound,
+            None => Cause::CloudInitFailed,
+        };
+        // For a program that it ran, cloud-init keeps only the exit code. The reason is in the output.
+        let output = if is_of(error, &["package", "scripts"]) { &self.boot.output } else { &self.boot.early };
+        let ran_program = error.text.contains("Exit code") && !error.text.contains("Stderr:");
+        let said = output
+            .iter()
+            .find(|line| log::is_complaint(line))
+            .filter(|_| ran_program || is_of(error, &["package"]));
+        let message = said.map_or_else(|| error.to_string(), |line| format!("{error}: {}", line.trim()));
+        let complaints = log::excerpt(output).into_iter().filter(|line| log::is_complaint(line));
+        Some(Finding::new(cause, message).log(complaints).log([error.to_string()]))
+    }
+
+    fn all_warnings(&self) -> impl Iterator<Item = &String> {
+        self.outcome.warnings.iter().chain(&self.boot.warnings)
+    }
+
+    fn warning(&self, pattern: &regex::Regex) -> Option<&String> {
+        self.all_warnings().find(|warning| pattern.is_match(warning))
+    }
+}
+
+fn is_of(error: &Error, modules: &[&str]) -> bool {
+    error.module.as_ref().is_some_and(|module| modules.iter().any(|prefix| module.starts_with(prefix)))
+}
+
+fn is_of_network(error: &Error) -> bool {
+    let pattern = regex!(
+        r"(?i-u)network|netplan|interface|physical devices|\bmac\b|subnet|gateway|route|ipv[46]|ip address"
+    );
+    error.module.is_none() && pattern.is_match(&error.text)
+}
+
+/// Errors that leave the commands unwritten, unrun or without what they need.
+fn stops_commands(error: &Error) -> bool {
+    error.module.is_none()
+        || is_of(error, &["write_files", "runcmd", "bootcmd", "package", "disk_setup", "mounts"])
+}

@@ -1,0 +1,140 @@
+//! Reads kubeadm's output among whatever else the commands printed.
+//!
+//! kubeadm ends every failure the same way. It prints the error, which starts with `error: ` from 1.34 and
+//! with `error execution phase <name>: ` once its configuration is accepted, and may span lines. Then comes
+//! a line about the stack trace or, at `--v=5`, the trace itself.
+
+use super::finding::Finding;
+use super::{hints, log};
+use crate::api::report::Cause;
+
+const TRAILER: &str = "To see the stack trace of this error";
+const PHASE: &str = "error execution phase ";
+/// How far apart the lines of one error may be.
+const REACH: usize = 40;
+
+/// Did kubeadm announce that it was done?
+pub(super) fn succeeded(lines: &[String]) -> bool {
+    let done = regex!(
+        r"(?x) ^This\ node\ has\ joined\ the\ cluster | ^Your\ Kubernetes\ control-plane\ has\ initialized\ successfully"
+    );
+    lines.iter().any(|line| done.is_match(line))
+}
+
+/// The shell got as far as writing the sentinel, and could not.
+pub(super) fn sentinel_unwritable(lines: &[String]) -> Option<&String> {
+    let refusal =
+        regex!(r"runcmd: (line )?[0-9]+: (cannot create )?/run/cluster-api/bootstrap-success\.complete: ");
+    lines.iter().find(|line| refusal.is_match(line))
+}
+
+/// Has kubeadm been started again since it last failed?
+pub(super) fn is_retrying(lines: &[String]) -> bool {
+    lines
+        .iter()
+        .rev()
+        .take_while(|line| !ends_failure(line))
+        .any(|line| line.contains("Running pre-flight checks"))
+}
+
+/// The failure that matters. Of several attempts that is the first, since the others trip over its remains;
+/// and one inside a phase is `init` or `join` itself, not a helper such as `kubeadm config images pull`.
+pub(super) fn failure(lines: &[String]) -> Option<Finding> {
+    let end = lines
+        .iter()
+        .position(|line| line.contains(PHASE))
+        .or_else(|| lines.iter().position(|l| ends_failure(l)));
+    let Some(end) = end else { return not_started(lines) };
+    let error = error_around(lines, end);
+    let before = &lines[end.saturating_sub(REACH)..end];
+    let checks: Vec<_> =
+        before.iter().chain(error).map(|l| l.trim()).filter(|l| l.starts_with("[ERROR ")).collect();
+
+    let words: Vec<_> =
+        error.iter().map(|line| line.trim()).filter(|line| !line.contains("If you know what")).collect();
+    let words = words.join(" ");
+    let words = words.strip_prefix("error: ").unwrap_or(&words);
+    let phase = words.split_once(PHASE).and_then(|(_, rest)| rest.split(':').next()).unwrap_or_default();
+    let kubelet = before.iter().rfind(|line| {
+        regex!(r"kubelet (isn't running or|is not) healthy|10248/healthz.*(error|refused)").is_match(line)
+    });
+
+    let (cause, message) = if !checks.is_empty() {
+        let only_images = checks.iter().all(|check| check.starts_with("[ERROR ImagePull]"));
+        let cause = if only_images { Cause::KubeadmImagePullFailed } else { Cause::KubeadmPreflightFailed };
+        (cause, format!("kubeadm's preflight checks failed: {}", checks.join("; ")))
+    } else if let Some(kubelet) =
+        kubelet.filter(|_| phase == "wait-control-plane" && !words.contains("kubelet"))
+    {
+        (Cause::KubeadmKubeletFailed, format!("kubeadm: {words}: {}", kubelet.trim()))
+    } else {
+        (classify(phase, &words.to_lowercase()), format!("kubeadm: {words}"))
+    };
+    let context = before.iter().filter(|line| log::is_complaint(line) || line.starts_with("[kubelet-check]"));
+    let context: Vec<_> = context.collect();
+    let shown = context[context.len().saturating_sub(10)..].iter().copied().chain(error).cloned();
+    Some(Finding::new(cause, message).hint(hints::for_preflight(&checks)).log(shown))
+}
+
+fn ends_failure(line: &str) -> bool {
+    line.contains(PHASE) || line.starts_with(TRAILER)
+}
+
+/// The lines of the error, given the line that names its phase or the trailer that follows it.
+fn error_around(lines: &[String], at: usize) -> &[String] {
+    let continues = |line: &String| line.starts_with([' ', '\t', ',', '-', '[', ']']);
+    if lines[at].contains(PHASE) {
+        let rest = &lines[at + 1..lines.len().min(at + REACH)];
+        let length = rest.iter().position(|line| line.starts_with(TRAILER));
+        let length = length.unwrap_or_else(|| rest.iter().take_while(|line| continues(line)).count());
+        return &lines[at..=at + length];
+    }
+    let before = &lines[at.saturating_sub(8)..at];
+    let start = before.iter().rposition(|line| line.starts_with("error: "));
+    &before[start.or_else(|| before.iter().rposition(|line| !continues(line))).unwrap_or(0)..]
+}
+
+fn classify(phase: &str, words: &str) -> Cause {
+    let token = regex!(
+        r"jws signature|token id .* is invalid|bootstrap token|invalid token|token.* expired|unauthorized|provide credentials"
+    );
+    let certificates = regex!(r"x509:|tls: |public keys|cluster ca |certificate|cacerthash|ca\.(crt|key)");
+    let network = regex!(
+        r"(?x) dial\ tcp | connection\ (refused|reset) | no\ route\ to | i/o\ timeout | deadline | no\ such\ host
+        | unreachable | client\.timeout | handshake\ timeout | validate\ the\ identity | :\ eof"
+    );
+    let config =
+        regex!(r"config|yaml|json|unmarshal|invalid|unknown|required|version|not a valid|flag|api spec");
+
+    match phase {
+        _ if words.contains("failed to pull image") => Cause::KubeadmImagePullFailed,
+        _ if words.contains("default route") || words.contains("unable to select an ip") => {
+            Cause::NetworkConfigInvalid
+        }
+        _ if phase.contains("etcd") || words.contains("etcdserver:") => Cause::KubeadmEtcdFailed,
+        _ if phase.starts_with("certs") || phase.ends_with("certs") => Cause::KubeadmCertificatesFailed,
+        "" | "preflight" | "kubelet-start" | "kubelet-wait-bootstrap" if token.is_match(words) => {
+            Cause::KubeadmTokenRejected
+        }
+        "" if config.is_match(words) => Cause::KubeadmConfigInvalid,
+        _ if phase.contains("kubelet") => Cause::KubeadmKubeletFailed,
+        "wait-control-plane" if words.contains("kubelet") => Cause::KubeadmKubeletFailed,
+        _ if phase.contains("wait-control-plane") => Cause::KubeadmControlPlaneFailed,
+        _ if certificates.is_match(words) => Cause::KubeadmCertificatesFailed,
+        "preflight" if words.contains("runtime") => Cause::KubeadmPreflightFailed,
+        _ if network.is_match(words) => Cause::KubeadmEndpointUnreachable,
+        "preflight" => Cause::KubeadmPreflightFailed,
+        _ => Cause::KubeadmFailed,
+    }
+}
+
+/// The shell's complaint, as dash, bash, busybox, `sudo` and `env` word it.
+fn not_started(lines: &[String]) -> Option<Finding> {
+    let pattern = regex!(
+        r"(?x) [\ /'‘]kubeadm['’]?:\ ((command\ )?not\ found|No\ such\ file|Permission\ denied|Exec\ format|cannot\ execute)"
+    );
+    let line = lines
+        .iter()
+        .find(|line| pattern.is_match(line) && regex!(r"[0-9]: |^(sudo|env|.*sh): ").is_match(line))?;
+    Some(Finding::new(Cause::KubeadmNotFound, line.trim()).log(log::excerpt(lines)))
+}

@@ -1,0 +1,37 @@
+//! What did the guest make of its bootstrap data?
+//!
+//! [`gather`] reads files through the guest agent, and [`judge`] turns them into a report without any I/O.
+//! Calling a healthy node failed gets it destroyed, so anything short of proof is `Pending` or `Unknown`.
+
+/// A regular expression, compiled on first use.
+macro_rules! regex {
+    ($pattern:expr) => {{
+        static COMPILED: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("the pattern is a constant"));
+        &*COMPILED
+    }};
+}
+
+mod agent;
+mod check;
+mod cloud_init;
+mod diagnosis;
+mod evidence;
+mod finding;
+mod guest;
+mod hints;
+mod history;
+mod jinja;
+mod judge;
+mod kubeadm;
+mod log;
+mod payload;
+mod redact;
+mod secrets;
+
+pub use agent::Agent;
+pub use check::{Invalid, check};
+pub use evidence::{Depth, Evidence, Subject, Witness, gather};
+pub use guest::{Guest, GuestError};
+pub use judge::{Judgement, judge};
+pub use payload::{Format, Payload};

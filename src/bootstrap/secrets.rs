@@ -1,0 +1,132 @@
+//! Finds the values in bootstrap data that must not be shown. It reads lines and not YAML, because the data
+//! that guests quote most is the data that does not parse.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use base64::Engine;
+
+use super::payload::{MAX_BYTES, unzip};
+use super::redact;
+
+/// A shorter value would blank out ordinary words.
+const MIN_LENGTH: usize = 4;
+/// Beyond this many, only the patterns protect the rest. Values under a telling name are taken first.
+const MAX_SECRETS: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Secrets(BTreeSet<String>);
+
+impl Secrets {
+    pub fn find(data: &str) -> Self {
+        let mut secrets = Self::default();
+        let lines: Vec<_> = data.lines().map(redact::printable).collect();
+        for line in &lines {
+            for range in redact::recognize(line) {
+                secrets.add(&line[range]);
+            }
+        }
+        secrets.add_blocks(&lines);
+        secrets
+    }
+
+    /// Where they occur in `text`.
+    pub fn ranges<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
+        self.0
+            .iter()
+            .flat_map(|secret| text.match_indices(secret.as_str()).map(|(at, found)| at..at + found.len()))
+    }
+
+    /// The contents of files, and of blocks under a name such as `chpasswd`.
+    fn add_blocks(&mut self, lines: &[String]) {
+        let private_name = regex!(r"(?i-u)key|secret|token|passw|cred|auth|\.pem|\.env|netrc|shadow|licen");
+        let mut private_file = false;
+        // The indentation of the block's key, and whether all of the block is private.
+        let mut block: Option<(usize, bool)> = None;
+        for line in lines.iter().filter(|line| !line.trim().is_empty()) {
+            let indent = line.len() - line.trim_start_matches([' ', '-']).len();
+            if let Some((_, private)) = block.filter(|(outer, _)| indent > *outer) {
+                self.add_content(line, private);
+                continue;
+            }
+            block = None;
+            let Some((key, value)) = line[indent..].split_once(':') else {
+                // Decoded files follow the data, with nothing around them.
+                if indent == 0 {
+                    self.add_content(line, false);
+                }
+                continue;
+            };
+            let value = value.trim();
+            match key {
+                "path" => private_file = private_name.is_match(value) && !value.ends_with(".sh"),
+                "content" if value.starts_with(['|', '>']) => block = Some((indent, private_file)),
+                "content" => value.split("\\n").for_each(|line| self.add_content(line, private_file)),
+                "chpasswd" | "ssh_keys" => block = Some((indent, true)),
+                _ if value.starts_with(['|', '>']) && private_name.is_match(key) => {
+                    block = Some((indent, true))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn add_content(&mut self, line: &str, private: bool) {
+        let line = line.trim().trim_start_matches("- ").trim_matches(['"', '\'']);
+        // A word that stands alone on its line is a value; settings and commands have more around them.
+        let alone =
+            line.len() >= 8 && !line.contains([' ', ':', '=', '[', '<']) && !line.starts_with(['/', '#']);
+        if alone && (private || line.contains(|c: char| c.is_ascii_digit())) {
+            self.add(line);
+        } else if private && !line.ends_with(':') {
+            self.add(line);
+            // `user:password` and `NAME=value`. YAML's `name: value` is left to the patterns.
+            if let Some((_, value)) =
+                line.split_once([':', '=']).filter(|(_, value)| !value.starts_with([' ', '/']))
+            {
+                self.add(value);
+            }
+        }
+    }
+
+    fn add(&mut self, value: &str) {
+        let value = value.trim().trim_matches(['"', '\'']);
+        let ordinary =
+            regex!(r"(?i-u)^(true|false|null|none|random|root|text|hash)$|\{\{|^\$[({A-Z_]").is_match(value);
+        if (MIN_LENGTH..=redact::MAX_INPUT).contains(&value.len()) && !ordinary && self.0.len() < MAX_SECRETS
+        {
+            self.0.insert(value.to_owned());
+        }
+    }
+}
+
+/// The data, followed by the text of its base64, gzipped and URL-encoded parts, and of theirs.
+pub(super) fn unfold(data: &str) -> String {
+    let encoded =
+        regex!(r#"data:[a-z/;=0-9-]*,([^"]*%[^"]*)|((?:[A-Za-z0-9+/]{60,}\n *)*[A-Za-z0-9+/]{2,}={0,2})"#);
+    let mut all = data.to_owned();
+    let mut layer = 0..all.len();
+    for _ in 0..2 {
+        let mut inner = String::new();
+        for found in encoded
+            .find_iter(&all[layer.clone()])
+            .map(|found| found.as_str())
+            .filter(|found| found.len() >= 12)
+        {
+            let bytes = match found.split_once(',') {
+                Some((_, url)) => Some(percent_encoding::percent_decode_str(url).collect()),
+                None => base64::engine::general_purpose::STANDARD.decode(found.replace(['\n', ' '], "")).ok(),
+            };
+            let Some(bytes) = bytes.and_then(|bytes: Vec<u8>| unzip(&bytes).ok()) else { continue };
+            if all.len() + inner.len() + bytes.len() > MAX_BYTES {
+                break;
+            }
+            if let Ok(text) = std::str::from_utf8(&bytes) {
+                inner.extend(["\n", text]);
+            }
+        }
+        layer = all.len()..all.len() + inner.len();
+        all += &inner;
+    }
+    all
+}
