@@ -4,7 +4,7 @@ CARGO_FLAGS := --workspace --locked
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci hack)
 
-.PHONY: help build setup lint test crds demo demo-down
+.PHONY: help build setup lint test crds templates release image test-install demo demo-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -25,6 +25,20 @@ test: setup ## Run the unit, offline and end-to-end tests
 
 crds: ## Write crds/ and the API reference from the types in src/api
 	UPDATE_CRDS=1 cargo test $(CARGO_FLAGS) --lib crds
+	UPDATE_CRDS=1 cargo test $(CARGO_FLAGS) --test offline api_reference
+
+templates: ## Write templates/ from hack/templates/parts
+	hack/templates/generate.sh
+
+release: ## Write a clusterctl repository to dist/; IMAGE names the manager's image
+	@hack/release/release.sh
+
+image: ## Write the manager's image to dist/, without a container daemon; BINARY packs one already built
+	$(if $(BINARY),,cargo build --release --locked --bin capve)
+	@hack/release/image.sh "$(or $(BINARY),$(BIN)/../release/capve)"
+
+test-install: ## Check `cargo install` from git and from `cargo package`; builds everything again
+	hack/release/check-install.sh
 	UPDATE_CRDS=1 cargo test $(CARGO_FLAGS) --test offline generated
 
 demo: setup build ## Show a cluster with one failing worker in the lab; KEEP=1 leaves it up
