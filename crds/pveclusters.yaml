@@ -681,7 +681,7 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .controlPlaneEndpoint
               message: "cannot change once it is set: certificates and kubeconfigs hold it"
-              rule: "!(oldSelf.?controlPlaneEndpoint.?host.orValue('') != '') || (self.?controlPlaneEndpoint.?host == oldSelf.?controlPlaneEndpoint.?host && (!(oldSelf.?controlPlaneEndpoint.?port.orValue(0) != 0) || self.?controlPlaneEndpoint.?port == oldSelf.?controlPlaneEndpoint.?port))"
+              rule: "!(oldSelf.?controlPlaneEndpoint.?host.orValue('') != '') || (self.?controlPlaneEndpoint.?host.orValue('') == oldSelf.controlPlaneEndpoint.host && (!(oldSelf.?controlPlaneEndpoint.?port.orValue(0) != 0) || self.?controlPlaneEndpoint.?port.orValue(0) == oldSelf.controlPlaneEndpoint.port))"
           status:
             properties:
               conditions:

@@ -59,9 +59,10 @@ fn with_rules(mut crd: Value, rules: fn(&Value) -> Vec<Value>) -> Value {
 
 fn cluster_rules(_: &Value) -> Vec<Value> {
     let had_host = "oldSelf.?controlPlaneEndpoint.?host.orValue('') != ''";
-    let same_host = "self.?controlPlaneEndpoint.?host == oldSelf.?controlPlaneEndpoint.?host";
+    // Comparing two optionals would do, but the API server cannot bound the cost of that.
+    let same_host = "self.?controlPlaneEndpoint.?host.orValue('') == oldSelf.controlPlaneEndpoint.host";
     let had_port = "oldSelf.?controlPlaneEndpoint.?port.orValue(0) != 0";
-    let same_port = "self.?controlPlaneEndpoint.?port == oldSelf.?controlPlaneEndpoint.?port";
+    let same_port = "self.?controlPlaneEndpoint.?port.orValue(0) == oldSelf.controlPlaneEndpoint.port";
     vec![json!({
         "rule": format!("!({had_host}) || ({same_host} && (!({had_port}) || {same_port}))"),
         "message": "cannot change once it is set: certificates and kubeconfigs hold it",
