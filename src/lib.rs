@@ -4,5 +4,6 @@ pub mod api;
 pub mod bootstrap;
 pub mod capi;
 pub mod cli;
+pub mod load_balancer;
 pub mod proxmox;
 pub mod seed;
