@@ -2,7 +2,7 @@
 # dev-dependencies (which --examples brings in), so that no crate is compiled twice.
 CARGO_FLAGS := --workspace --locked
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
-SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci hack)
+SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci hack src)
 
 .PHONY: help build setup lint test crds templates release image test-install demo demo-down
 
