@@ -11,7 +11,7 @@ install_agent() {
     timeout 60 apt-get -q update
     # Only the download may be cut short: an interrupted dpkg would break the bootstrap's own installs.
     set -- -qy --no-install-recommends -o DPkg::Lock::Timeout=60 install qemu-guest-agent
-    timeout 60 apt-get --download-only "$@" && DEBIAN_FRONTEND=noninteractive apt-get --no-download "$@"
+    timeout 60 apt-get --download-only "$@" && DEBIAN_FRONTEND=noninteractive apt-get "$@"
   elif has dnf; then
     timeout 120 dnf -y --downloadonly install qemu-guest-agent && dnf -y --cacheonly install qemu-guest-agent
   elif has zypper; then

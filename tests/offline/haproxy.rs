@@ -122,6 +122,7 @@ fn serves(reply: Reply, config: &Config) -> Result<()> {
 /// gets the HTTP status that the returned cell holds.
 fn backend(address: IpAddr, port: u16) -> Result<Arc<AtomicU16>> {
     let certified = rcgen::generate_simple_self_signed(["backend".to_owned()])?;
+    #[expect(deprecated, reason = "ring is the only provider built in")]
     let tls = ServerConfig::builder()
         .with_no_client_auth()
         .with_single_cert(vec![certified.cert.der().clone()], certified.signing_key.into())?;
