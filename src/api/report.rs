@@ -65,6 +65,7 @@ pub enum Cause {
     // The commands.
     CommandFailed,
     SentinelMissing,
+    StillRunning,
     BootstrapHung,
     KubeadmNotFound,
     KubeadmConfigInvalid,

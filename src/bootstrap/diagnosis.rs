@@ -16,11 +16,11 @@ impl Diagnosis<'_> {
     /// kubeadm's failure is the cause unless something earlier explains it. An error that does not explain it,
     /// such as a failed `ntp` module, is only a warning.
     pub fn root_cause(&self) -> Option<Finding> {
-        let Some(kubeadm) = kubeadm::failure(&self.boot.output) else {
+        let Some(mut kubeadm) = kubeadm::failure(&self.boot.output) else {
             return self
                 .full_disk()
                 .or_else(|| self.discarded_data())
-                .or_else(|| self.error(|error| !error.is_of_commands() && stops_commands(error)))
+                .or_else(|| self.error(stops_commands))
                 .or_else(|| self.missing_seed())
                 .or_else(|| self.failed_command())
                 .or_else(|| self.error(|_| true));
@@ -46,10 +46,12 @@ impl Diagnosis<'_> {
             }
             _ => None,
         };
-        Some(match earlier {
-            Some(root) => root.led_to(Some(kubeadm)),
-            None => kubeadm,
-        })
+        if let Some(root) = earlier {
+            return Some(root.led_to(Some(kubeadm)));
+        }
+        let suspect = self.outcome.errors.iter().find(|error| stops_commands(error));
+        kubeadm.message.extend(suspect.map(|error| format!("; before that, {error}")));
+        Some(kubeadm)
     }
 
     /// Everything cloud-init complained of, without its repetitions and its notes that a module failed.
@@ -89,15 +91,10 @@ impl Diagnosis<'_> {
             (Cause::UserDataNotRecognized, warning)
         } else if let Some(warning) = self.warning(regex!("^Failed (decompressing|calling handler)")) {
             (Cause::UserDataNotParsed, warning)
-        } else if self.outcome.used_fallback() {
-            // Then the YAML that did not load was the seed's meta-data or network-config.
-            return None;
         } else {
-            // An empty cloud-config is "unmerged" too, and harmless.
-            (
-                Cause::UserDataNotParsed,
-                unparsed.or(unmerged.filter(|warning| !warning.contains("empty cloud")))?,
-            )
+            // YAML that is not user-data can fail to load too, and an empty cloud-config fails to merge.
+            let unmerged = unmerged?;
+            (Cause::UserDataNotParsed, unparsed.or((!unmerged.contains("empty cloud")).then_some(unmerged))?)
         };
         Some(Finding::new(cause, warning).log([warning].into_iter().chain(unmerged).cloned()))
     }
@@ -132,7 +129,7 @@ impl Diagnosis<'_> {
 
     fn bad_network(&self) -> Option<Finding> {
         self.error(is_of_network).or_else(|| {
-            let pattern = regex!(r"(?i)^Unable to render networking|network.config.* (failed|invalid)|invalid network.config|^Failed to rename devices|netplan");
+            let pattern = regex!(r"(?i)^Unable to render networking|network.config.* (failed|invalid)|invalid network.config|^Failed (to rename devices|loading yaml)|netplan");
             let warning = self.warning(pattern)?;
             Some(Finding::new(Cause::NetworkConfigInvalid, warning).log([warning.clone()]))
         })

@@ -48,6 +48,8 @@ pub(super) enum File {
     Result,
     Status,
     Log,
+    /// Only for images that keep no output log.
+    DebugLog,
     Sentinel,
     WindowsSentinel,
     WindowsLog,
@@ -71,6 +73,7 @@ impl File {
             Self::Result => "/run/cloud-init/result.json",
             Self::Status => "/run/cloud-init/status.json",
             Self::Log => "/var/log/cloud-init-output.log",
+            Self::DebugLog => "/var/log/cloud-init.log",
             Self::Sentinel => "/run/cluster-api/bootstrap-success.complete",
             Self::WindowsSentinel => r"C:\run\cluster-api\bootstrap-success.complete",
             Self::WindowsLog => r"C:\Program Files\Cloudbase Solutions\Cloudbase-Init\log\cloudbase-init.log",
@@ -123,6 +126,11 @@ impl Evidence {
         self.files.get(&file)?.as_ref().err()
     }
 
+    /// Seconds since the guest's kernel started.
+    pub(super) fn uptime(&self) -> Option<f64> {
+        self.text(File::Uptime)?.split(' ').next()?.parse().ok()
+    }
+
     pub(super) fn was_read(&self, file: File) -> bool {
         self.files.contains_key(&file)
     }
@@ -156,6 +164,9 @@ impl<G: Guest> Look<'_, G> {
                 return self.want(if errors || thorough { &[Status, Log] } else { &[Status] }).await;
             }
             self.want(&[Status, Log]).await?;
+            if self.evidence.text(Log).is_none_or(str::is_empty) {
+                self.want(&[DebugLog]).await?;
+            }
             self.circumstances().await?;
             // A reboot in the middle of this look would have taken the sentinel, and the result with it.
             return match self.need(Result).await? {
@@ -178,6 +189,9 @@ impl<G: Guest> Look<'_, G> {
             {
                 self.circumstances().await?;
             }
+        }
+        if subject.running_for.is_none() {
+            self.want(&[Uptime]).await?;
         }
         self.need(Sentinel).await.map(drop)
     }

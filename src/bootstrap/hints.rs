@@ -6,7 +6,6 @@ pub(super) const IGNITION: &str = "Ignition data needs an image built for Proxmo
     image. If it is one, read `journalctl -u kubeadm` in the guest, or its console.";
 pub(super) const TALOS: &str = "Use Talos's nocloud image, and read the VM's console or `talosctl dmesg`.";
 pub(super) const WINDOWS: &str = "Check that cloudbase-init has the NoCloud service and the user-data plugin on, and read its log in the guest.";
-pub(super) const MAY_HANG: &str = "Look again in a minute. If the last line stays the same, the command that printed it, or the next, hangs.";
 
 pub(super) fn for_cause(cause: Cause) -> Option<&'static str> {
     use Cause::*;
@@ -54,6 +53,9 @@ pub(super) fn for_cause(cause: Cause) -> Option<&'static str> {
         SentinelMissing => {
             "Look for a command that exits early or hides kubeadm's output, and check that the image runs \
              cloud-init's runcmd and scripts_user modules."
+        }
+        StillRunning => {
+            "Look again in a minute. If the last line stays the same, the command that printed it, or the next, hangs."
         }
         BootstrapHung => {
             "Find what the command that printed the last line, or the next one, waits for. If it is only slow, \

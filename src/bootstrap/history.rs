@@ -50,6 +50,15 @@ impl History<'_> {
         rebooted || self.log.earlier.iter().any(|boot| !self.predates_machine(boot))
     }
 
+    /// A node that is given a new instance-id runs its commands again, and kubeadm then trips over its own work.
+    pub fn may_have_joined_before(&self) -> bool {
+        self.log.earlier.iter().filter(|boot| !self.predates_machine(boot)).any(|boot| {
+            let ran_kubeadm = boot.output.iter().any(|line| line.contains("kubeadm"));
+            let went_well = ran_kubeadm && boot.finished && kubeadm::failure(&boot.output).is_none();
+            kubeadm::succeeded(&boot.output) || went_well && self.sign_of_cloning(boot).is_none()
+        })
+    }
+
     pub fn boot_id(&self) -> Option<&str> {
         self.evidence.text(File::BootId).map(|id| &id[..id.floor_char_boundary(36)])
     }
@@ -123,8 +132,7 @@ impl History<'_> {
 
     /// The machine has not existed long enough for both that boot and this one. No wall clock is trusted.
     fn predates_machine(&self, boot: &Boot) -> bool {
-        let uptime =
-            self.evidence.text(File::Uptime).and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
+        let uptime = self.evidence.uptime();
         let (Some(age), Some(uptime), Some(other)) = (self.subject.running_for, uptime, boot.latest) else {
             return false;
         };

@@ -8,17 +8,16 @@ use super::finding::Finding;
 use super::{hints, log};
 use crate::api::report::Cause;
 
-const TRAILER: &str = "To see the stack trace of this error";
 const PHASE: &str = "error execution phase ";
 /// How far apart the lines of one error may be.
 const REACH: usize = 40;
 
-/// Did kubeadm announce that it was done?
+/// Did kubeadm announce that it was done, and not fail after that?
 pub(super) fn succeeded(lines: &[String]) -> bool {
     let done = regex!(
         r"(?x) ^This\ node\ has\ joined\ the\ cluster | ^Your\ Kubernetes\ control-plane\ has\ initialized\ successfully"
     );
-    lines.iter().any(|line| done.is_match(line))
+    lines.iter().rev().take_while(|line| !line.contains(PHASE)).any(|line| done.is_match(line))
 }
 
 /// The shell got as far as writing the sentinel, and could not.
@@ -50,10 +49,7 @@ pub(super) fn failure(lines: &[String]) -> Option<Finding> {
     let checks: Vec<_> =
         before.iter().chain(error).map(|l| l.trim()).filter(|l| l.starts_with("[ERROR ")).collect();
 
-    let words: Vec<_> =
-        error.iter().map(|line| line.trim()).filter(|line| !line.contains("If you know what")).collect();
-    let words = words.join(" ");
-    let words = words.strip_prefix("error: ").unwrap_or(&words);
+    let words = words_of(error, before);
     let phase = words.split_once(PHASE).and_then(|(_, rest)| rest.split(':').next()).unwrap_or_default();
     let kubelet = before.iter().rfind(|line| {
         regex!(r"kubelet (isn't running or|is not) healthy|10248/healthz.*(error|refused)").is_match(line)
@@ -70,14 +66,32 @@ pub(super) fn failure(lines: &[String]) -> Option<Finding> {
     } else {
         (classify(phase, &words.to_lowercase()), format!("kubeadm: {words}"))
     };
-    let context = before.iter().filter(|line| log::is_complaint(line) || line.starts_with("[kubelet-check]"));
+    let context = before.iter().filter(|line| log::is_complaint(line) || line.contains("-check] "));
     let context: Vec<_> = context.collect();
     let shown = context[context.len().saturating_sub(10)..].iter().copied().chain(error).cloned();
     Some(Finding::new(cause, message).hint(hints::for_preflight(&checks)).log(shown))
 }
 
 fn ends_failure(line: &str) -> bool {
-    line.contains(PHASE) || line.starts_with(TRAILER)
+    line.contains(PHASE) || is_trailer(line)
+}
+
+fn is_trailer(line: &str) -> bool {
+    line.starts_with("To see the stack trace of this error")
+        || line == "no stack trace"
+        || line == log::STACK_TRACE
+}
+
+/// The error as one line. Before 1.34, `--v=5` prints its layers apart, the innermost first and the phase last.
+fn words_of(error: &[String], before: &[String]) -> String {
+    let lines = error.iter().map(|line| line.trim()).filter(|line| !line.contains("If you know what"));
+    let mut words = lines.collect::<Vec<_>>().join(" ");
+    if words.starts_with(PHASE) && !words.contains(':') {
+        let layers = before.iter().rev().filter(|line| !is_trailer(line));
+        let layers = layers.take_while(|line| !regex!(r"^([ \[]|[IWE][0-9]{4} )").is_match(line));
+        words.extend(layers.take(4).map(|layer| format!(": {layer}")));
+    }
+    words.trim_start_matches("error: ").to_owned()
 }
 
 /// The lines of the error, given the line that names its phase or the trailer that follows it.
@@ -85,7 +99,7 @@ fn error_around(lines: &[String], at: usize) -> &[String] {
     let continues = |line: &String| line.starts_with([' ', '\t', ',', '-', '[', ']']);
     if lines[at].contains(PHASE) {
         let rest = &lines[at + 1..lines.len().min(at + REACH)];
-        let length = rest.iter().position(|line| line.starts_with(TRAILER));
+        let length = rest.iter().position(|line| is_trailer(line));
         let length = length.unwrap_or_else(|| rest.iter().take_while(|line| continues(line)).count());
         return &lines[at..=at + length];
     }
@@ -111,6 +125,7 @@ fn classify(phase: &str, words: &str) -> Cause {
         _ if words.contains("default route") || words.contains("unable to select an ip") => {
             Cause::NetworkConfigInvalid
         }
+        _ if words.contains("unable to add a new control plane instance") => Cause::KubeadmConfigInvalid,
         _ if phase.contains("etcd") || words.contains("etcdserver:") => Cause::KubeadmEtcdFailed,
         _ if phase.starts_with("certs") || phase.ends_with("certs") => Cause::KubeadmCertificatesFailed,
         "" | "preflight" | "kubelet-start" | "kubelet-wait-bootstrap" if token.is_match(words) => {

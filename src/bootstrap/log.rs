@@ -8,6 +8,8 @@ const HEAD_BYTES: usize = 128 << 10;
 const LANDMARK_BYTES: usize = 128 << 10;
 const TAIL_BYTES: usize = 384 << 10;
 const MAX_BOOTS: usize = 64;
+/// Stands for the frames of one of kubeadm's stack traces.
+pub(super) const STACK_TRACE: &str = "(stack trace)";
 
 /// Bounds a file of any size and content: its head, its tail, and the landmarks between them.
 pub(super) fn abridge(bytes: &[u8]) -> String {
@@ -119,7 +121,8 @@ impl Log {
         if let Some(name) = banner.get(1) {
             let stages = ["init-local", "init", "modules:config", "modules:final"];
             let Some(stage) = stages.iter().position(|stage| *stage == name.as_str()) else { return true };
-            if stage < self.last.stages {
+            let repeated = stage + 1 == self.last.stages && stamp.is_some() && stamp == self.last.latest;
+            if stage < self.last.stages && !repeated {
                 if self.earlier.len() == MAX_BOOTS {
                     self.earlier.remove(MAX_BOOTS / 2);
                 }
@@ -134,6 +137,14 @@ impl Log {
         }
         self.last.latest = stamp.or(self.last.latest);
         true
+    }
+
+    /// `cloud-init.log` has the same banners and warnings, but its other lines are no program's output.
+    pub fn without_output(mut self) -> Self {
+        for boot in self.earlier.iter_mut().chain([&mut self.last]) {
+            (boot.early, boot.output) = Default::default();
+        }
+        self
     }
 
     pub fn is_empty(&self) -> bool {
@@ -165,6 +176,12 @@ impl Boot {
             if !matches!(&record[1], "DEBUG" | "INFO" | "TRACE") {
                 self.warnings.push(record[2].to_owned());
             }
+        } else if regex!(r"^ +[^ ]+\.(go|s):[0-9]+( \+0x[0-9a-f]+)?$").is_match(&line) {
+            // A frame of a Go program: this line, and the function's name before it.
+            self.output.pop();
+            if line.contains("cmd/kubeadm/") && self.output.last().is_none_or(|last| last != STACK_TRACE) {
+                self.output.push(STACK_TRACE.into());
+            }
         } else if !self.signalled && !noise.is_match(&line) {
             // A log without banners is all output.
             if (1..4).contains(&self.stages) { &mut self.early } else { &mut self.output }.push(line);
@@ -192,10 +209,10 @@ impl Boot {
 /// Does a line read like a program's complaint?
 pub(super) fn is_complaint(line: &str) -> bool {
     let complaint = regex!(
-        r"(?xi-u) \b(error|fatal|panic|failed|failure|cannot|can't|could\ ?n[o']t|unable\ to|not\ found|no\ such
+        r#"(?xi-u) (^|[\ \[(:="])(error|fatal|panic|failed|failure|cannot|can't|could\ ?n[o']t|unable\ to|not\ found|no\ such
         |denied|refused|timed\ out|invalid|unknown|unrecognized|killed|segmentation\ fault|illegal|unbound\ variable
         |parameter\ not\ set|bad\ substitution|not\ permitted|read-only\ file|no\ space|missing|unreachable)\b
-        | ^E:\  | ^curl:\ \( | ^[EF][0-9]{4}\  | ^[a-z]+(error|exception):"
+        | ^E:\  | ^curl:\ \( | ^[EF][0-9]{4}\  | ^[a-z]+(error|exception):"#
     );
     let harmless =
         regex!(r"(?i-u)\bwarn(ing)?\b|^[WI][0-9]{4} |^\++ |^W: |To see the stack trace|If you know what you");

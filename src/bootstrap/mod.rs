@@ -28,6 +28,8 @@ mod log;
 mod payload;
 mod redact;
 mod secrets;
+#[cfg(test)]
+mod tests;
 
 pub use agent::Agent;
 pub use check::{Invalid, check};

@@ -115,13 +115,14 @@ impl Payload {
         let mut mentions =
             text.lines().filter(|line| line.contains(SENTINEL_NAME) && !line.trim_start().starts_with('#'));
         if mentions.clone().next().is_none() {
-            let elsewhere = self.format == Format::Unknown || regex!(r"(?m)^#include").is_match(text);
+            let elsewhere = matches!(self.format, Format::Unknown | Format::Unrecognized)
+                || regex!(r"(?m)^#include").is_match(text);
             return if elsewhere { Sentinel::Undetermined } else { Sentinel::NotWritten };
         }
         let detaches = regex!(r#"(?m)nohup |setsid |systemd-run |[^&]&["']? *$|[^&>]& "#);
         let starts_unit = regex!(r"ExecStart|--no-block|/etc/cron|crontab");
         // Where the line is in a file and not among the commands, anything in the data may be what runs it.
-        let is_command = |line: &str| regex!(r#"^ *- +["']?kubeadm "#).is_match(line);
+        let is_command = |line: &str| regex!("^ *- ").is_match(line);
         let waited_for = |line: &str| match is_command(line) {
             true => !detaches.is_match(line),
             false => !detaches.is_match(text) && !starts_unit.is_match(text),

@@ -55,7 +55,8 @@ pub(super) fn without_quoted_data(text: &str) -> String {
         (regex!(r#"(undefined alias|for the tag|duplicate anchor|tag handle) '[^'\n]*'"#), "$1 [redacted]"),
         (regex!(r"(Unable to parse Jinja template.*? on line [0-9]+): .*"), "$1"),
         (regex!(r"(Unhandled [a-z -]+ \([^)\n]*\) userdata): .*"), "$1"),
-        (regex!(r"(Unable to shellify type .*?) Got: .*"), "$1"),
+        (regex!(r"(Failed to shellify) [\[{].*"), "$1 the commands: an entry is neither a string nor a list"),
+(regex!(r"(Unable to shellify type .*?) Got: .*"), "$1"),
         (regex!(r"(\{'.*\}|\['.*\]|'[^'\n]*') (is not of type|is not valid under)"), "[redacted] $2"),
         (regex!(r"(?m)(^|printed was: )(\++ [A-Za-z0-9_./-]+)[ =].*"), "$1$2 ..."),
     ];
@@ -144,7 +145,7 @@ fn looks_secret(word: &str) -> bool {
         (share(u8::is_ascii_uppercase), share(u8::is_ascii_lowercase), share(u8::is_ascii_digit));
     let random = word.len() >= 24 && upper >= 20 && lower >= 20 && (digits > 0 || upper >= 35);
     let hex = word.len() >= 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let token = digits > 0 && regex!(r"^[A-Za-z0-9]{6}\.[A-Za-z0-9]{12,}$").is_match(word);
+    let token = digits >= 15 && regex!(r"^[A-Za-z0-9]{6}\.[A-Za-z0-9]{12,}$").is_match(word);
     let telling = regex!(r"(?i-u)secret|passw|(^|[_-])(key|token)[_-]");
     random || hex || token || digits > 0 && !word.contains(['/', '.']) && telling.is_match(word)
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use base64::Engine;
+use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::payload::{MAX_BYTES, unzip};
 use super::redact;
@@ -40,11 +40,11 @@ impl Secrets {
     /// The contents of files, and of blocks under a name such as `chpasswd`.
     fn add_blocks(&mut self, lines: &[String]) {
         let private_name = regex!(r"(?i-u)key|secret|token|passw|cred|auth|\.pem|\.env|netrc|shadow|licen");
-        let mut private_file = false;
+        
         // The indentation of the block's key, and whether all of the block is private.
         let mut block: Option<(usize, bool)> = None;
-        for line in lines.iter().filter(|line| !line.trim().is_empty()) {
-            let indent = line.len() - line.trim_start_matches([' ', '-']).len();
+        for (at, line) in lines.iter().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+ let indent = indent_of(line);
             if let Some((_, private)) = block.filter(|(outer, _)| indent > *outer) {
                 self.add_content(line, private);
                 continue;
@@ -58,10 +58,15 @@ impl Secrets {
                 continue;
             };
             let value = value.trim();
-            match key {
-                "path" => private_file = private_name.is_match(value) && !value.ends_with(".sh"),
-                "content" if value.starts_with(['|', '>']) => block = Some((indent, private_file)),
-                "content" => value.split("\\n").for_each(|line| self.add_content(line, private_file)),
+            let private_file = || path_of(lines, at).is_some_and(|path| private_name.is_match(path) && !path.ends_with(".sh"));
+ match key {
+ "content" if value.starts_with(['|', '>']) => block = Some((indent, private_file())),
+ "content" => {
+    let private = private_file();
+    let plain = BASE64_STANDARD.decode(value.trim_matches(['"', '\''])).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+ let text = [&value.replace("\\n", "\n"), "\n", &plain.unwrap_or_default()].concat();
+ text.lines().for_each(|line| self.add_content(line, private));
+ }
                 "chpasswd" | "ssh_keys" => block = Some((indent, true)),
                 _ if value.starts_with(['|', '>']) && private_name.is_match(key) => {
                     block = Some((indent, true))
@@ -76,7 +81,8 @@ impl Secrets {
         // A word that stands alone on its line is a value; settings and commands have more around them.
         let alone =
             line.len() >= 8 && !line.contains([' ', ':', '=', '[', '<']) && !line.starts_with(['/', '#']);
-        if alone && (private || line.contains(|c: char| c.is_ascii_digit())) {
+        let is_name = line.chars().all(|c| c.is_ascii_lowercase() || "_-.".contains(c));
+ if alone && (private || !is_name) {
             self.add(line);
         } else if private && !line.ends_with(':') {
             self.add(line);
@@ -100,12 +106,27 @@ impl Secrets {
     }
 }
 
+/// Of a key, so that the first key of a list's entry is level with the others.
+fn indent_of(line: &str) -> usize {
+    line.len() - line.trim_start_matches([' ', '-']).len()
+}
+
+/// The path in the `write_files` entry whose `content` is on line `at`. It may come before or after.
+fn path_of(lines: &[String], at: usize) -> Option<&str> {
+    const REACH: usize = 200;
+    let indent = indent_of(&lines[at]);
+    let begins_entry = |line: &String| indent_of(line) <= indent && line.trim_start().starts_with("- ");
+    let first = (at.saturating_sub(REACH)..=at).rfind(|&at| begins_entry(&lines[at]))?;
+    let others = lines[first + 1..].iter().take(REACH).take_while(|line| !begins_entry(line));
+    [&lines[first]].into_iter().chain(others).find_map(|line| line.get(indent..)?.strip_prefix("path:"))
+}
+
 /// The data, followed by the text of its base64, gzipped and URL-encoded parts, and of theirs.
 pub(super) fn unfold(data: &str) -> String {
     let encoded =
         regex!(r#"data:[a-z/;=0-9-]*,([^"]*%[^"]*)|((?:[A-Za-z0-9+/]{60,}\n *)*[A-Za-z0-9+/]{2,}={0,2})"#);
     let mut all = data.to_owned();
-    let mut layer = 0..all.len();
+    let (mut layer, mut unpacked) = (0..all.len(), 0);
     for _ in 0..2 {
         let mut inner = String::new();
         for found in encoded
@@ -115,10 +136,11 @@ pub(super) fn unfold(data: &str) -> String {
         {
             let bytes = match found.split_once(',') {
                 Some((_, url)) => Some(percent_encoding::percent_decode_str(url).collect()),
-                None => base64::engine::general_purpose::STANDARD.decode(found.replace(['\n', ' '], "")).ok(),
+                None => BASE64_STANDARD.decode(found.replace(['\n', ' '], "")).ok(),
             };
             let Some(bytes) = bytes.and_then(|bytes: Vec<u8>| unzip(&bytes).ok()) else { continue };
-            if all.len() + inner.len() + bytes.len() > MAX_BYTES {
+ unpacked += bytes.len();
+            if unpacked > MAX_BYTES {
                 break;
             }
             if let Ok(text) = std::str::from_utf8(&bytes) {

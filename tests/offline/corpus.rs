@@ -80,7 +80,7 @@ impl Recording {
         let (verdict, cause) = match self.truth.cause.as_str() {
             "none" if self.scenario == "reboot-after-success" => (Unknown, EvidenceLost),
             "none" | "post-command-failed" => return (Succeeded, None),
-            "runcmd-hung" => return (Pending, None),
+            "runcmd-hung" => (Pending, StillRunning),
             "agent-never-answers" => (Pending, AgentUnreachable),
             "unobservable-agent-blocked" => (Unknown, AgentBlocked),
             "rebooted-mid-bootstrap" => (Unknown, RebootedDuringBootstrap),

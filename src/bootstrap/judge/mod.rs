@@ -1,15 +1,22 @@
 //! Decides the verdict: a pure function of the evidence and the bootstrap data.
 
+mod finished;
+
 use super::cloud_init::Outcome;
 use super::diagnosis::Diagnosis;
 use super::evidence::{Evidence, File, Subject, Witness};
 use super::finding::Finding;
-use super::history::{self, History};
+use super::history::History;
 use super::log::{self, Log};
 use super::payload::{Distribution, Sentinel};
 use super::{Format, GuestError, hints, kubeadm};
 use crate::api::report::Verdict::{Failed, Pending, Succeeded, Unknown};
 use crate::api::report::{Cause, Report, Verdict};
+
+/// The same for every look at a healthy guest, so that the status does not change with each.
+const RUNNING: &str = "the guest is up, and its bootstrap has not finished";
+/// In seconds. Stands in for the deadline of a VM that has none.
+const LONG_UPTIME: f64 = 20.0 * 60.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Judgement {
@@ -20,7 +27,10 @@ pub struct Judgement {
 
 pub fn judge(evidence: &Evidence, subject: &Subject<'_>) -> Judgement {
     let outcome = &Outcome::read(evidence);
-    let log = &Log::parse(evidence.text(File::Log).unwrap_or_default());
+    let log = &match evidence.text(File::DebugLog) {
+        Some(text) => Log::parse(text).without_output(),
+        None => Log::parse(evidence.text(File::Log).unwrap_or_default()),
+    };
     let case = Case {
         evidence,
         subject,
@@ -116,7 +126,11 @@ impl Case<'_> {
             _ => "the bootstrap succeeded, although cloud-init reports an error",
         };
         let lines = self.diagnosis.failed_command().map(|_| log::excerpt(&self.log.last.output));
-        (Succeeded, Finding::plain(message).warn(self.warnings()).log(lines.unwrap_or_default()))
+        let stumble = kubeadm::failure(&self.log.last.output).map(|failure| failure.message);
+        (
+            Succeeded,
+            Finding::plain(message).warn(self.warnings()).warn(stumble).log(lines.unwrap_or_default()),
+        )
     }
 
     fn unseen(&self, obstacle: &GuestError) -> Ruling {
@@ -228,154 +242,8 @@ impl Case<'_> {
         let mut message = "cloud-init is still running".to_owned();
         message.extend(self.outcome.stage.as_ref().map(|stage| format!(" its {stage} stage")));
         message.extend(boot.last_line().map(|line| format!("; the last line printed was: {line}")));
-        let finding = match self.subject.overdue {
-            true => Finding::new(Cause::BootstrapHung, message),
-            false => Finding::plain(message).hint(hints::MAY_HANG),
-        };
+        let hung = self.subject.overdue || self.evidence.uptime().is_some_and(|uptime| uptime > LONG_UPTIME);
+        let finding = Finding::new(if hung { Cause::BootstrapHung } else { Cause::StillRunning }, message);
         (Pending, finding.warn(self.warnings()).log(log::excerpt(&boot.output)))
     }
-
-    /// On a full disk cloud-init gets to its end and cannot write the result.
-    fn died_of_full_disk(&self) -> bool {
-        let unwritten = self.evidence.text(File::BootFinished) == Some("");
-        let ended = unwritten || self.log.last.finished || self.log.last.commands_failed();
-        ended
-            && self.outcome.in_final_stage()
-            && (unwritten || self.diagnosis.full_disk().is_some())
-            && (self.evidence.has(File::Placeholder)
-                || self.log.earlier.is_empty() && self.log.last.commands_failed())
-    }
-
-    /// cloud-init has ended, and the sentinel is absent or does not count.
-    fn finished(&self, service: Option<Distribution>) -> Ruling {
-        let boot = &self.log.last;
-        if let Some(service) = service.filter(|_| self.evidence.has(File::Sentinel)) {
-            return self.awaiting_node(service);
-        }
-        if !self.history.commands_ran_in_this_boot() {
-            return self.history.explain();
-        }
-        if service.is_none() && kubeadm::succeeded(&boot.output) {
-            let expected = self.subject.payload.sentinel() != Sentinel::NotWritten;
-            let missing = expected.then(|| format!("{} is missing", File::Sentinel.path()));
-            return (Succeeded, Finding::plain("kubeadm succeeded").warn(missing).warn(self.warnings()));
-        }
-        if boot.signalled || self.outcome.errors.iter().any(|error| error.text.starts_with("sys.exit(")) {
-            return (Unknown, history::interrupted(boot));
-        }
-        let finding = self.root_cause();
-        let cause = finding.as_ref().and_then(|finding| finding.cause);
-        let data_unused = matches!(
-            cause,
-            Some(
-                Cause::UserDataNotParsed
-                    | Cause::UserDataNotRecognized
-                    | Cause::TemplateError
-                    | Cause::SeedNotFound
-            )
-        );
-        if let Some(service) = service.filter(|_| !data_unused) {
-            return self.awaiting_node(service);
-        }
-        let Some(finding) = finding else { return self.finished_quietly() };
-        if let Some(line) = kubeadm::sentinel_unwritable(&boot.output) {
-            return (Unknown, Finding::new(Cause::SentinelMissing, line).led_to(Some(finding)));
-        }
-        // A node that loses its seed, or is given a new instance-id, starts afresh in the eyes of cloud-init.
-        let joined_before = self.log.earlier.iter().any(|boot| kubeadm::succeeded(&boot.output));
-        if self.history.may_have_run_before() && (cause == Some(Cause::SeedNotFound) || joined_before) {
-            return (Unknown, finding.warn(["an earlier boot may have completed the bootstrap".to_owned()]));
-        }
-        let payload = self.subject.payload;
-        let proven = match payload.sentinel() {
-            _ if kubeadm::failure(&boot.output).is_some() => payload.sentinel() != Sentinel::InBackground,
-            Sentinel::ByCommands => !(self.subject.node_joined && data_unused),
-            _ if self.subject.node_joined => false,
-            Sentinel::InBackground => data_unused,
-            Sentinel::NotWritten => data_unused || payload.is_plain(),
-            Sentinel::Undetermined => true,
-        };
-        (if proven { Failed } else { Unknown }, finding)
-    }
-
-    fn root_cause(&self) -> Option<Finding> {
-        let finding = self.diagnosis.root_cause();
-        if !self.evidence.has(File::Result)
-            && finding.as_ref().is_none_or(|found| found.cause != Some(Cause::DiskFull))
-        {
-            let message =
-                "cloud-init could not write its last files, as happens with no space left on device";
-            return Some(Finding::new(Cause::DiskFull, message).led_to(finding));
-        }
-        let lost_config = finding.as_ref().is_some_and(|found| {
-            found.cause == Some(Cause::KubeadmConfigInvalid)
-                && regex!("/run/.*no such file").is_match(&found.message)
-        });
-        if lost_config && self.history.was_cut_short_early() {
-            let message = "a reboot before the commands ran removed kubeadm's configuration from /run";
-            return Some(Finding::new(Cause::RebootedDuringBootstrap, message).led_to(finding));
-        }
-        finding
-    }
-
-    /// cloud-init reports nothing wrong, and neither does kubeadm.
-    fn finished_quietly(&self) -> Ruling {
-        let output = &self.log.last.output;
-        let verdict = match self.subject.payload.sentinel() {
-            Sentinel::ByCommands
-                if self.subject.node_joined || kubeadm::sentinel_unwritable(output).is_some() =>
-            {
-                Unknown
-            }
-            Sentinel::ByCommands => Failed,
-            Sentinel::InBackground => self.undecided(),
-            Sentinel::Undetermined if self.evidence.has(File::Placeholder) => Unknown,
-            Sentinel::Undetermined | Sentinel::NotWritten => {
-                let complaints = output.iter().filter(|line| log::is_complaint(line)).take(3);
-                let complaints = complaints.map(|line| format!("a command printed: {line}"));
-                return (Succeeded, Finding::plain("cloud-init finished without errors").warn(complaints));
-            }
-        };
-        let mut message = "cloud-init finished, but the sentinel was not written".to_owned();
-        let finding = match (log::most_telling(output), self.history.other_instance()) {
-            (Some(line), _) if log::is_complaint(line) => {
-                Finding::new(Cause::CommandFailed, format!("{message}: {line}"))
-            }
-            (None, Some(other)) => Finding::new(
-                Cause::SeedNotFound,
-                format!("cloud-init used another seed, that of instance {other}"),
-            ),
-            (line, _) => {
-                message.extend(line.map(|line| format!("; the last line printed was: {line}")));
-                Finding::new(Cause::SentinelMissing, message)
-            }
-        };
-        (verdict, finding.log(log::excerpt(output)))
-    }
-
-    fn awaiting_node(&self, service: Distribution) -> Ruling {
-        let output = &self.log.last.output;
-        let message = format!("cloud-init has finished, and only a Node can show that {service} works");
-        let complaint = output.iter().rfind(|line| log::is_complaint(line));
-        let root = self
-            .diagnosis
-            .root_cause()
-            .filter(|found| found.cause != Some(Cause::CommandFailed) || complaint.is_none());
-        let finding = match (root, complaint) {
-            (Some(root), _) => root,
-            (None, Some(line)) => Finding::new(Cause::ServiceFailed, line.trim()).log(log::excerpt(output)),
-            (None, None) if self.subject.overdue => {
-                Finding::new(Cause::NodeNotJoined, message).log(log::excerpt(output))
-            }
-            (None, None) => return (self.waiting_for_node(), Finding::plain(message)),
-        };
-        (self.waiting_for_node(), finding)
-    }
-
-    fn waiting_for_node(&self) -> Verdict {
-        if self.wants_explanation() { Unknown } else { Pending }
-    }
 }
-
-/// The same for every look at a healthy guest, so that the status does not change with each.
-const RUNNING: &str = "the guest is up, and its bootstrap has not finished";

@@ -1,0 +1,153 @@
+//! The verdict once cloud-init has ended without a sentinel that counts: failed, or only unproven?
+
+use super::{Case, Ruling};
+use crate::api::report::Verdict::{Failed, Pending, Succeeded, Unknown};
+use crate::api::report::{Cause, Verdict};
+use crate::bootstrap::evidence::File;
+use crate::bootstrap::finding::Finding;
+use crate::bootstrap::payload::{Distribution, Sentinel};
+use crate::bootstrap::{history, kubeadm, log};
+
+impl Case<'_> {
+    /// On a full disk cloud-init gets to its end and cannot write the result.
+    pub(super) fn died_of_full_disk(&self) -> bool {
+        let unwritten = self.evidence.text(File::BootFinished) == Some("");
+        let ended = unwritten || self.log.last.finished || self.log.last.commands_failed();
+        ended
+            && self.outcome.in_final_stage()
+            && (unwritten || self.diagnosis.full_disk().is_some())
+            && (self.evidence.has(File::Placeholder)
+                || self.log.earlier.is_empty() && self.log.last.commands_failed())
+    }
+
+    /// cloud-init has ended, and the sentinel is absent or does not count.
+    pub(super) fn finished(&self, service: Option<Distribution>) -> Ruling {
+        let boot = &self.log.last;
+        if let Some(service) = service.filter(|_| self.evidence.has(File::Sentinel)) {
+            return self.awaiting_node(service);
+        }
+        if !self.history.commands_ran_in_this_boot() {
+            return self.history.explain();
+        }
+        if service.is_none() && kubeadm::succeeded(&boot.output) {
+            let expected = self.subject.payload.sentinel() != Sentinel::NotWritten;
+            let missing = expected.then(|| format!("{} is missing", File::Sentinel.path()));
+            return (Succeeded, Finding::plain("kubeadm succeeded").warn(missing).warn(self.warnings()));
+        }
+        if boot.signalled || self.outcome.errors.iter().any(|error| error.text.starts_with("sys.exit(")) {
+            return (Unknown, history::interrupted(boot));
+        }
+        let finding = self.root_cause();
+        let cause = finding.as_ref().and_then(|finding| finding.cause);
+        let data_unused = matches!(
+            cause,
+            Some(
+                Cause::UserDataNotParsed
+                    | Cause::UserDataNotRecognized
+                    | Cause::TemplateError
+                    | Cause::SeedNotFound
+            )
+        );
+        if let Some(service) = service.filter(|_| !data_unused) {
+            return self.awaiting_node(service);
+        }
+        let Some(finding) = finding else { return self.finished_quietly() };
+        if let Some(line) = kubeadm::sentinel_unwritable(&boot.output) {
+            return (Unknown, Finding::new(Cause::SentinelMissing, line).led_to(Some(finding)));
+        }
+        // A node that loses its seed starts afresh in the eyes of cloud-init.
+        let lost_seed = cause == Some(Cause::SeedNotFound) && self.history.may_have_run_before();
+        if lost_seed || self.history.may_have_joined_before() {
+            return (Unknown, finding.warn(["an earlier boot may have completed the bootstrap".to_owned()]));
+        }
+        let payload = self.subject.payload;
+        let in_error = !self.outcome.errors.is_empty() || !self.evidence.has(File::Result);
+        let proven = match payload.sentinel() {
+            _ if kubeadm::failure(&boot.output).is_some() => payload.sentinel() != Sentinel::InBackground,
+            Sentinel::ByCommands => !(self.subject.node_joined && data_unused),
+            _ if self.subject.node_joined => false,
+            Sentinel::InBackground => data_unused,
+            Sentinel::NotWritten => data_unused || payload.is_plain() && in_error,
+            Sentinel::Undetermined => data_unused || in_error || self.evidence.has(File::Placeholder),
+        };
+        (if proven { Failed } else { Unknown }, finding)
+    }
+
+    fn root_cause(&self) -> Option<Finding> {
+        let finding = self.diagnosis.root_cause();
+        if !self.evidence.has(File::Result)
+            && finding.as_ref().is_none_or(|found| found.cause != Some(Cause::DiskFull))
+        {
+            let message =
+                "cloud-init could not write its last files, as happens with no space left on device";
+            return Some(Finding::new(Cause::DiskFull, message).led_to(finding));
+        }
+        let lost_config = finding.as_ref().is_some_and(|found| {
+            found.cause == Some(Cause::KubeadmConfigInvalid)
+                && regex!("/run/.*no such file").is_match(&found.message)
+        });
+        if lost_config && self.history.was_cut_short_early() {
+            let message = "a reboot before the commands ran removed kubeadm's configuration from /run";
+            return Some(Finding::new(Cause::RebootedDuringBootstrap, message).led_to(finding));
+        }
+        finding
+    }
+
+    /// cloud-init reports nothing wrong, and neither does kubeadm.
+    fn finished_quietly(&self) -> Ruling {
+        let output = &self.log.last.output;
+        let verdict = match self.subject.payload.sentinel() {
+            Sentinel::ByCommands
+                if self.subject.node_joined || kubeadm::sentinel_unwritable(output).is_some() =>
+            {
+                Unknown
+            }
+            Sentinel::ByCommands => Failed,
+            Sentinel::InBackground => self.undecided(),
+            Sentinel::Undetermined if self.evidence.has(File::Placeholder) => Unknown,
+            Sentinel::Undetermined | Sentinel::NotWritten => {
+                let complaints = output.iter().filter(|line| log::is_complaint(line)).take(3);
+                let complaints = complaints.map(|line| format!("a command printed: {line}"));
+                return (Succeeded, Finding::plain("cloud-init finished without errors").warn(complaints));
+            }
+        };
+        let mut message = "cloud-init finished, but the sentinel was not written".to_owned();
+        let finding = match (log::most_telling(output), self.history.other_instance()) {
+            (Some(line), _) if log::is_complaint(line) => {
+                Finding::new(Cause::CommandFailed, format!("{message}: {line}"))
+            }
+            (None, Some(other)) => Finding::new(
+                Cause::SeedNotFound,
+                format!("cloud-init used another seed, that of instance {other}"),
+            ),
+            (line, _) => {
+                message.extend(line.map(|line| format!("; the last line printed was: {line}")));
+                Finding::new(Cause::SentinelMissing, message)
+            }
+        };
+        (verdict, finding.log(log::excerpt(output)))
+    }
+
+    fn awaiting_node(&self, service: Distribution) -> Ruling {
+        let output = &self.log.last.output;
+        let message = format!("cloud-init has finished, and only a Node can show that {service} works");
+        let complaint = output.iter().rfind(|line| log::is_complaint(line));
+        let root = self
+            .diagnosis
+            .root_cause()
+            .filter(|found| found.cause != Some(Cause::CommandFailed) || complaint.is_none());
+        let finding = match (root, complaint) {
+            (Some(root), _) => root,
+            (None, Some(line)) => Finding::new(Cause::ServiceFailed, line.trim()).log(log::excerpt(output)),
+            (None, None) if self.subject.overdue => {
+                Finding::new(Cause::NodeNotJoined, message).log(log::excerpt(output))
+            }
+            (None, None) => return (self.waiting_for_node(), Finding::plain(message)),
+        };
+        (self.waiting_for_node(), finding)
+    }
+
+    fn waiting_for_node(&self) -> Verdict {
+        if self.wants_explanation() { Unknown } else { Pending }
+    }
+}
