@@ -131,6 +131,8 @@ fn check_lookup(
 
 /// Our parser reads YAML 1.2 and cloud-init's a lenient 1.1, so only errors that both have are certain.
 fn check_yaml(text: &str, certain: bool, warnings: &mut Vec<String>) -> Result<(), Invalid> {
+    // The two disagree on what ends a line.
+    let certain = certain && !regex!(r"[\x{85}\x{2028}\x{2029}]|\r[^\n]").is_match(text);
     let mut commands = Commands::default();
     for step in Parser::new_from_str(text) {
         let (line, problem, shared) = match step {
@@ -160,6 +162,10 @@ fn is_shared(kind: &ErrorKind) -> bool {
             | SimpleKeyExpected
             | UnclosedQuotedScalar
             | UnclosedFlowCollection { .. }
+            | MisplacedFlowCollectionEnd
+            | MismatchedFlowCollectionEnd { .. }
+            | UnexpectedCharacter { .. }
+            | TabInBlockIndentation
             | UnknownAnchor
             | UnknownQuotedScalarEscape
     )

@@ -20,6 +20,10 @@ impl Template {
         let mut template = Self { outline: String::new(), has_logic: false, expressions: Vec::new() };
         let (mut rest, mut line) = (text, 1);
         while let Some(open) = regex!(r"\{[{%#]").find(rest) {
+            // jinja overlooks a comment that opens at the very end.
+            if rest[open.start()..].trim_end() == "{#" {
+                break;
+            }
             template.outline += &rest[..open.start()];
             line += newlines(&rest[..open.start()]);
             let after = &rest[open.end()..];

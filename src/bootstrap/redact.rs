@@ -56,7 +56,7 @@ pub(super) fn without_quoted_data(text: &str) -> String {
         (regex!(r"(Unable to parse Jinja template.*? on line [0-9]+): .*"), "$1"),
         (regex!(r"(Unhandled [a-z -]+ \([^)\n]*\) userdata): .*"), "$1"),
         (regex!(r"(Failed to shellify) [\[{].*"), "$1 the commands: an entry is neither a string nor a list"),
-(regex!(r"(Unable to shellify type .*?) Got: .*"), "$1"),
+        (regex!(r"(Unable to shellify type .*?) Got: .*"), "$1"),
         (regex!(r"(\{'.*\}|\['.*\]|'[^'\n]*') (is not of type|is not valid under)"), "[redacted] $2"),
         (regex!(r"(?m)(^|printed was: )(\++ [A-Za-z0-9_./-]+)[ =].*"), "$1$2 ..."),
     ];

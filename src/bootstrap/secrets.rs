@@ -40,11 +40,11 @@ impl Secrets {
     /// The contents of files, and of blocks under a name such as `chpasswd`.
     fn add_blocks(&mut self, lines: &[String]) {
         let private_name = regex!(r"(?i-u)key|secret|token|passw|cred|auth|\.pem|\.env|netrc|shadow|licen");
-        
+
         // The indentation of the block's key, and whether all of the block is private.
         let mut block: Option<(usize, bool)> = None;
         for (at, line) in lines.iter().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
- let indent = indent_of(line);
+            let indent = indent_of(line);
             if let Some((_, private)) = block.filter(|(outer, _)| indent > *outer) {
                 self.add_content(line, private);
                 continue;
@@ -58,15 +58,20 @@ impl Secrets {
                 continue;
             };
             let value = value.trim();
-            let private_file = || path_of(lines, at).is_some_and(|path| private_name.is_match(path) && !path.ends_with(".sh"));
- match key {
- "content" if value.starts_with(['|', '>']) => block = Some((indent, private_file())),
- "content" => {
-    let private = private_file();
-    let plain = BASE64_STANDARD.decode(value.trim_matches(['"', '\''])).ok().and_then(|bytes| String::from_utf8(bytes).ok());
- let text = [&value.replace("\\n", "\n"), "\n", &plain.unwrap_or_default()].concat();
- text.lines().for_each(|line| self.add_content(line, private));
- }
+            let private_file = || {
+                path_of(lines, at).is_some_and(|path| private_name.is_match(path) && !path.ends_with(".sh"))
+            };
+            match key {
+                "content" if value.starts_with(['|', '>']) => block = Some((indent, private_file())),
+                "content" => {
+                    let private = private_file();
+                    let plain = BASE64_STANDARD
+                        .decode(value.trim_matches(['"', '\'']))
+                        .ok()
+                        .and_then(|bytes| String::from_utf8(bytes).ok());
+                    let text = [&value.replace("\\n", "\n"), "\n", &plain.unwrap_or_default()].concat();
+                    text.lines().for_each(|line| self.add_content(line, private));
+                }
                 "chpasswd" | "ssh_keys" => block = Some((indent, true)),
                 _ if value.starts_with(['|', '>']) && private_name.is_match(key) => {
                     block = Some((indent, true))
@@ -82,7 +87,7 @@ impl Secrets {
         let alone =
             line.len() >= 8 && !line.contains([' ', ':', '=', '[', '<']) && !line.starts_with(['/', '#']);
         let is_name = line.chars().all(|c| c.is_ascii_lowercase() || "_-.".contains(c));
- if alone && (private || !is_name) {
+        if alone && (private || !is_name) {
             self.add(line);
         } else if private && !line.ends_with(':') {
             self.add(line);
@@ -139,7 +144,7 @@ pub(super) fn unfold(data: &str) -> String {
                 None => BASE64_STANDARD.decode(found.replace(['\n', ' '], "")).ok(),
             };
             let Some(bytes) = bytes.and_then(|bytes: Vec<u8>| unzip(&bytes).ok()) else { continue };
- unpacked += bytes.len();
+            unpacked += bytes.len();
             if unpacked > MAX_BYTES {
                 break;
             }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod completions;
+mod diagnose;
 mod setup;
 
 use std::process::ExitCode;
@@ -19,6 +20,7 @@ pub struct Cli {
 enum Command {
     /// Print the CustomResourceDefinitions
     Crds,
+    Diagnose(diagnose::Args),
     Setup(setup::Args),
     Completions(completions::Args),
 }
@@ -27,6 +29,7 @@ impl Cli {
     pub async fn run(self) -> ExitCode {
         match self.command {
             Command::Crds => crds(),
+            Command::Diagnose(args) => args.run().await,
             Command::Setup(args) => print(&args.script()),
             Command::Completions(args) => print(&args.script()),
         }

@@ -1,0 +1,127 @@
+//! Any VM, ours or not, read through its guest agent.
+
+use std::io::Read;
+use std::path::Path;
+
+use super::{Error, Patient};
+use crate::api::report::{Cause, Report, Verdict};
+use crate::bootstrap::{self, Agent, Depth, Evidence, Format, GuestError, Payload, Subject, Witness};
+use crate::proxmox::{Client, Credentials, ErrorKind, VmRef, VmRow, Vmid};
+
+const MAX_USER_DATA_BYTES: usize = 8 << 20;
+
+pub(super) struct Vm {
+    client: Client,
+    at: VmRef,
+    name: Option<String>,
+    payload: Payload,
+    witness: Witness,
+}
+
+impl Vm {
+    pub async fn find(vmid: u32, user_data: Option<&Path>) -> Result<Self, Error> {
+        let payload = match user_data {
+            Some(path) => {
+                read_user_data(path).map_err(|error| format!("--user-data {}: {error}", path.display()))?
+            }
+            None => Payload::unknown(),
+        };
+        let client = Client::connect(Credentials::from_env()?)?;
+        let row = locate(&client, Vmid(vmid)).await?;
+        Ok(Self { client, at: row.at, name: row.name, payload, witness: Witness::default() })
+    }
+
+    async fn is_running(&mut self) -> Result<bool, Error> {
+        match self.client.is_running(&self.at).await {
+            Err(error) if error.kind == ErrorKind::NotOnHost => {
+                self.at = locate(&self.client, self.at.vmid).await?.at;
+                Ok(self.client.is_running(&self.at).await?)
+            }
+            answer => Ok(answer?),
+        }
+    }
+}
+
+impl Patient for Vm {
+    fn title(&self) -> String {
+        self.name.as_ref().map_or_else(|| self.at.to_string(), |name| format!("{} ({name})", self.at))
+    }
+
+    async fn examine(&mut self, overdue: bool) -> Result<Report, Error> {
+        if !self.is_running().await? {
+            return Ok(Report {
+                verdict: Verdict::Unknown,
+                cause: Some(Cause::AgentUnreachable),
+                message: "the VM is stopped, and only a running guest can be read".into(),
+                hint: Some(format!(
+                    "Start it, then look again: `qm start {}` on {}.",
+                    self.at.vmid, self.at.host
+                )),
+                ..Report::default()
+            });
+        }
+        let agent = Agent::new(&self.client, &self.at);
+        let mut silence = None;
+        if self.payload.format() == Format::Unknown {
+            match Payload::from_guest(&agent).await {
+                Ok(payload) => self.payload = payload,
+                Err(error @ GuestError::Silent(_)) => silence = Some(error),
+                // Any other obstacle is met again, and reported, by the look itself.
+                Err(_) => {}
+            }
+        }
+        let subject = Subject {
+            payload: &self.payload,
+            witness: &self.witness,
+            instance_id: None,
+            node_joined: false,
+            overdue,
+            running_for: None,
+        };
+        let evidence = match silence {
+            Some(error) => Evidence::unreachable(error),
+            None => bootstrap::gather(&agent, &subject, Depth::Thorough).await,
+        };
+        if let Some(outage) = agent.outage() {
+            return Err(outage.clone().into());
+        }
+        let judgement = bootstrap::judge(&evidence, &subject);
+        self.witness = judgement.witness;
+        match judgement.report.cause {
+            Some(Cause::AgentForbidden) => Err(judgement.report.message.into()),
+            _ => Ok(judgement.report),
+        }
+    }
+}
+
+async fn locate(client: &Client, vmid: Vmid) -> Result<VmRow, Error> {
+    // The version makes the mend for a missing privilege exact.
+    let (_, mut inventory) = tokio::try_join!(client.version(), client.inventory())?;
+    match inventory.vms.remove(&vmid) {
+        None => {
+            Err(format!("there is no VM {vmid}, or the token {} lacks VM.Audit on it", client.token()).into())
+        }
+        Some(row) if row.is_container => {
+            Err(format!("{vmid} is a container; only a QEMU VM has a guest agent to ask").into())
+        }
+        Some(row) if row.is_template => {
+            Err(format!("VM {vmid} is a template, which never runs; give the VMID of a clone").into())
+        }
+        Some(row) => Ok(row),
+    }
+}
+
+fn read_user_data(path: &Path) -> Result<Payload, Error> {
+    let source: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path)?)
+    };
+    let mut bytes = Vec::new();
+    source.take(MAX_USER_DATA_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_USER_DATA_BYTES {
+        return Err(format!("larger than {} MiB, so not user-data", MAX_USER_DATA_BYTES >> 20).into());
+    }
+    // An empty file says nothing, so the guest's own copy is as good as any.
+    Ok(if bytes.trim_ascii().is_empty() { Payload::unknown() } else { Payload::new(&bytes) })
+}
