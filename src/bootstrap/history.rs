@@ -80,7 +80,7 @@ impl History<'_> {
         let boot = self.boot_of_commands();
         let lines = boot.map(|boot| log::excerpt(&boot.output)).unwrap_or_default();
 
-        let foreign = boot.is_some_and(|boot| self.predates_machine(boot));
+        let foreign = !self.is_our_instance() && boot.is_some_and(|boot| self.predates_machine(boot));
         let sign = boot.and_then(|boot| self.sign_of_cloning(boot));
         if foreign || sign.is_some() || self.other_instance().is_some() {
             let sign = sign.unwrap_or_else(|| "before this machine was made".into());
@@ -97,10 +97,8 @@ impl History<'_> {
         let Some(boot) = boot else { return lost };
 
         if kubeadm::succeeded(&boot.output) {
-            // Only an instance-id that no template can have had shows that the success was this machine's.
-            let ours = self.subject.instance_id.is_some() && self.evidence.has(File::InstanceId);
             let joined = Finding::plain("kubeadm succeeded in an earlier boot");
-            return if ours { (Verdict::Succeeded, joined) } else { lost };
+            return if self.is_our_instance() { (Verdict::Succeeded, joined) } else { lost };
         }
         if let Some(trouble) = (Diagnosis { outcome: &Outcome::default(), boot }).root_cause() {
             return (Verdict::Unknown, trouble.prefixed("in an earlier boot"));
@@ -116,6 +114,13 @@ impl History<'_> {
             );
         }
         lost
+    }
+
+    /// No template can have had our instance-id, so whatever ran under it ran on this machine.
+    fn is_our_instance(&self) -> bool {
+        self.subject.instance_id.is_some()
+            && self.evidence.has(File::InstanceId)
+            && self.other_instance().is_none()
     }
 
     fn commands_began(&self) -> Option<f64> {

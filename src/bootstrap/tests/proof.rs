@@ -84,6 +84,14 @@ fn a_template_is_proved_stale_only_by_a_machine_too_young_for_two_boots() {
 }
 
 #[test]
+fn what_ran_under_our_instance_id_is_never_a_templates() {
+    let report = Fake::rebooted("ok").report_on(KUBEADM_DATA, |subject| {
+        (subject.instance_id, subject.running_for) = (Some("ours"), Some(Duration::from_secs(60)));
+    });
+    expect(report, Unknown, EvidenceLost, "");
+}
+
+#[test]
 fn a_templates_old_log_does_not_hide_a_failure() {
     let guest =
         Fake::finished("").with(File::Log, boot(1, "", "building the image") + &boot(5, "", PREFLIGHT));
