@@ -58,11 +58,14 @@ impl Outcome {
 impl Error {
     /// A module's error is a Python tuple: `('write_files', OSError('Unknown user'))`.
     fn parse(raw: &str) -> Self {
-        let (module, text) =
-            match regex!(r#"(?s)^\('([A-Za-z0-9_-]+)', [A-Za-z_.]+\(['"]?(.*?)['"]?,?\)\)$"#).captures(raw) {
-                Some(parts) => (Some(parts[1].replace('-', "_")), parts[2].to_owned()),
-                None => (None, raw.to_owned()),
-            };
+        let (module, text) = match regex!(
+            r#"(?s)^\('([A-Za-z0-9_-]+)', [A-Za-z0-9_.]+\(['"]?(.*?)['"]?,?\)\)$"#
+        )
+        .captures(raw)
+        {
+            Some(parts) => (Some(parts[1].replace('-', "_")), parts[2].to_owned()),
+            None => (None, raw.to_owned()),
+        };
         let text = regex!(r"\\+n").replace_all(&text, "\n");
         let text = regex!(r#"\\+(['"])"#).replace_all(&text, "$1");
         let text = regex!(r"(?m)^(Reason|Stdout|Stderr): -?$").replace_all(&text, "");

@@ -2,8 +2,8 @@
 
 use super::cloud_init::{Error, Outcome, distinct};
 use super::finding::Finding;
-use super::kubeadm;
 use super::log::{self, Boot};
+use super::{hints, kubeadm};
 use crate::api::report::Cause;
 
 /// One boot's log with, for the current boot, cloud-init's own account of it.
@@ -31,7 +31,10 @@ impl Diagnosis<'_> {
             _ if self.cloud_init_ran_out_of_space() => self.full_disk(),
             _ if words.contains("ci_missing_jinja_var") => {
                 let warning = self.warning(regex!("^Could not render jinja"));
-                Some(Finding::new(Cause::TemplateError, warning.unwrap_or(&kubeadm.message)))
+                Some(
+                    Finding::new(Cause::TemplateError, warning.unwrap_or(&kubeadm.message))
+                        .hint(hints::MISSING_KEY),
+                )
             }
             Some(Cause::KubeadmNotFound) => {
                 self.error(|error| is_of(error, &["package", "apt", "yum", "write_files"]))
@@ -60,6 +63,12 @@ impl Diagnosis<'_> {
             regex!(r"^(Running module |Failed to run module |failed stage |Failed at merging .*empty cloud)");
         let errors = self.outcome.errors.iter().filter(|error| !error.is_of_commands()).map(Error::to_string);
         distinct(errors.chain(self.all_warnings().filter(|warning| !echo.is_match(warning)).cloned()))
+    }
+
+    /// What commands complained of, although cloud-init saw no failure: only the last one's status counts.
+    pub fn complaints(&self) -> impl Iterator<Item = String> {
+        let lines = self.boot.lines().filter(|line| log::is_complaint(line)).take(3);
+        lines.map(|line| format!("a command printed: {}", line.trim()))
     }
 
     pub fn failed_command(&self) -> Option<Finding> {
@@ -128,7 +137,7 @@ impl Diagnosis<'_> {
     }
 
     fn bad_network(&self) -> Option<Finding> {
-        self.error(is_of_network).or_else(|| {
+        self.error(|error| self.is_of_network(error)).or_else(|| {
             let pattern = regex!(r"(?i)^Unable to render networking|network.config.* (failed|invalid)|invalid network.config|^Failed (to rename devices|loading yaml)|netplan");
             let warning = self.warning(pattern)?;
             Some(Finding::new(Cause::NetworkConfigInvalid, warning).log([warning.clone()]))
@@ -139,11 +148,11 @@ impl Diagnosis<'_> {
     fn error(&self, wanted: impl Fn(&Error) -> bool) -> Option<Finding> {
         let error = self.outcome.errors.iter().find(|error| wanted(error))?;
         let cause = match &error.module {
-            _ if regex!("shellify|[Ss]chema").is_match(&error.text) && !is_of_network(error) => {
+            _ if regex!("shellify|[Ss]chema").is_match(&error.text) && !self.is_of_network(error) => {
                 Cause::UserDataRejected
             }
             Some(_) => Cause::CloudInitModuleFailed,
-            None if is_of_network(error) => Cause::NetworkConfigInvalid,
+            None if self.is_of_network(error) => Cause::NetworkConfigInvalid,
             None if regex!("(?i-u)datasource").is_match(&error.text) => Cause::SeedNotFound,
             None => Cause::CloudInitFailed,
         };
@@ -159,6 +168,15 @@ impl Diagnosis<'_> {
         Some(Finding::new(cause, message).log(complaints).log([error.to_string()]))
     }
 
+    /// The error itself may be as bare as a `KeyError`, but the traceback shows where it was raised.
+    fn is_of_network(&self, error: &Error) -> bool {
+        let words = regex!(
+            r"(?i-u)network|netplan|interface|physical devices|\bmac\b|subnet|gateway|route|ipv[46]|ip address"
+        );
+        let in_traceback = || self.boot.early.iter().any(|line| line.contains("apply_network_config"));
+        error.module.is_none() && (words.is_match(&error.text) || in_traceback())
+    }
+
     fn all_warnings(&self) -> impl Iterator<Item = &String> {
         self.outcome.warnings.iter().chain(&self.boot.warnings)
     }
@@ -170,13 +188,6 @@ impl Diagnosis<'_> {
 
 fn is_of(error: &Error, modules: &[&str]) -> bool {
     error.module.as_ref().is_some_and(|module| modules.iter().any(|prefix| module.starts_with(prefix)))
-}
-
-fn is_of_network(error: &Error) -> bool {
-    let pattern = regex!(
-        r"(?i-u)network|netplan|interface|physical devices|\bmac\b|subnet|gateway|route|ipv[46]|ip address"
-    );
-    error.module.is_none() && pattern.is_match(&error.text)
 }
 
 /// Errors that leave the commands unwritten, unrun or without what they need.

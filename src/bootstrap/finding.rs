@@ -7,6 +7,7 @@ use crate::api::report::{Cause, Report, Verdict};
 const MAX_MESSAGE: usize = 768;
 const MAX_LINE: usize = 512;
 const MAX_WARNINGS: usize = 8;
+const MAX_LINES: usize = 40;
 const MAX_LOG: usize = 4096;
 
 #[derive(Default)]
@@ -20,9 +21,10 @@ pub(super) struct Finding {
 
 impl Finding {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause: Some(cause), ..Self::plain(message) }
+        Self { cause: Some(cause), message: message.into(), ..Self::default() }
     }
 
+    /// The message must be in our own words alone.
     pub fn plain(message: impl Into<String>) -> Self {
         Self { message: message.into(), ..Self::default() }
     }
@@ -53,14 +55,16 @@ impl Finding {
 
     pub fn report(self, verdict: Verdict, payload: &Payload) -> Report {
         let safe = |text: &str, limit| shorten(payload.redact(text), limit);
-        let message = safe(&self.message, MAX_MESSAGE);
-        let mut warnings = distinct(self.warnings.iter().map(|warning| safe(warning, MAX_LINE)));
+        // Most reports are a plain "still running", which is not worth a search of the data for secrets.
+        let message = if self.cause.is_some() { safe(&self.message, MAX_MESSAGE) } else { self.message };
+        let mut warnings =
+            distinct(self.warnings.iter().take(2 * MAX_WARNINGS).map(|warning| safe(warning, MAX_LINE)));
         warnings.retain(|warning| !message.contains(warning.as_str()));
         warnings.truncate(MAX_WARNINGS);
 
         // The end of an excerpt is nearest to the failure, so that is what stays.
         let mut room = MAX_LOG;
-        let mut log = distinct(self.log.iter().rev().map(|line| safe(line, MAX_LINE)));
+        let mut log = distinct(self.log.iter().rev().take(MAX_LINES).map(|line| safe(line, MAX_LINE)));
         log.retain(|line| room.checked_sub(line.len() + 1).inspect(|left| room = *left).is_some());
         log.reverse();
 

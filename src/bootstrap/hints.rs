@@ -7,6 +7,9 @@ pub(super) const IGNITION: &str = "Ignition data needs an image built for Proxmo
 pub(super) const TALOS: &str = "Use Talos's nocloud image, and read the VM's console or `talosctl dmesg`.";
 pub(super) const WINDOWS: &str = "Check that cloudbase-init has the NoCloud service and the user-data plugin on, and read its log in the guest.";
 
+pub(super) const MISSING_KEY: &str = "cloud-init renders a key that the seed lacks as CI_MISSING_JINJA_VAR/<key>. \
+    Use one that it has, such as ds.meta_data.local_hostname.";
+
 pub(super) fn for_cause(cause: Cause) -> Option<&'static str> {
     use Cause::*;
     Some(match cause {

@@ -96,14 +96,13 @@ impl Log {
     pub fn parse(text: &str) -> Self {
         let mut log = Self::default();
         let mut in_key = false;
-        for line in redact::without_quoted_data(text).split(['\n', '\r']) {
-            let line = redact::printable(line);
+        for line in redact::without_quoted_data(text).lines() {
             if in_key && !line.trim().contains(' ') {
                 continue;
             }
             in_key = line.contains("-----BEGIN ") && !line.contains("-----END ");
-            if !line.trim().is_empty() && !log.take_banner(&line) {
-                log.last.take(line);
+            if !line.trim().is_empty() && !log.take_banner(line) {
+                log.last.take(line.to_owned());
             }
         }
         log

@@ -10,8 +10,7 @@ pub(super) const MAX_INPUT: usize = 8 << 10;
 
 /// One line without control characters, in which the data's secrets and all that looks like one are masked.
 pub(super) fn redact<'a>(text: &str, secrets: impl FnOnce() -> &'a Secrets) -> String {
-    let lines: Vec<_> = bounded(text).lines().map(printable).collect();
-    let text = without_quoted_data(&lines.join("\n"));
+    let text = without_quoted_data(bounded(text));
     let mut ranges = recognize(&text);
     ranges.extend(secrets().ranges(&text));
     ranges.sort_by_key(|range| range.start);
@@ -47,7 +46,9 @@ pub(super) fn printable(line: &str) -> String {
 
 /// Takes out the pieces of user-data that cloud-init's errors and the shell's trace quote. They can be any line
 /// of it, or part of one, so nothing could tell whether they are secret. The line numbers stay.
+/// Every line comes out [`printable`].
 pub(super) fn without_quoted_data(text: &str) -> String {
+    let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).map(printable).collect();
     let rules = [
         (regex!(r#"\n +in "<[a-z ]+>", (line [0-9]+, column [0-9]+):\n.*\n *\^\n?"#), " ($1) "),
         (regex!(r#"(: "while .*)\n([a-z])"#), "$1 $2"),
@@ -55,14 +56,14 @@ pub(super) fn without_quoted_data(text: &str) -> String {
         (regex!(r#"(undefined alias|for the tag|duplicate anchor|tag handle) '[^'\n]*'"#), "$1 [redacted]"),
         (regex!(r"(Unable to parse Jinja template.*? on line [0-9]+): .*"), "$1"),
         (regex!(r"(Unhandled [a-z -]+ \([^)\n]*\) userdata): .*"), "$1"),
-        (regex!(r"(Failed to shellify) [\[{].*"), "$1 the commands: an entry is neither a string nor a list"),
+        (regex!(r"(Failed to shellify) [\[{].*"), "$1 the list of commands"),
         (regex!(r"(Unable to shellify type .*?) Got: .*"), "$1"),
         (regex!(r"(\{'.*\}|\['.*\]|'[^'\n]*') (is not of type|is not valid under)"), "[redacted] $2"),
         (regex!(r"(?m)(^|printed was: )(\++ [A-Za-z0-9_./-]+)[ =].*"), "$1$2 ..."),
     ];
     rules
         .into_iter()
-        .fold(text.to_owned(), |text, (pattern, with)| pattern.replace_all(&text, with).into_owned())
+        .fold(lines.join("\n"), |text, (pattern, with)| pattern.replace_all(&text, with).into_owned())
 }
 
 /// Where `text` has something that is a secret by its shape or by the name in front of it.
@@ -143,7 +144,10 @@ fn looks_secret(word: &str) -> bool {
     let share = |class: fn(&u8) -> bool| word.bytes().filter(class).count() * 100 / word.len();
     let (upper, lower, digits) =
         (share(u8::is_ascii_uppercase), share(u8::is_ascii_lowercase), share(u8::is_ascii_digit));
-    let random = word.len() >= 24 && upper >= 20 && lower >= 20 && (digits > 0 || upper >= 35);
+    // Random text switches between cases and digits far more often than any name does.
+    let class = |byte: u8| (byte.is_ascii_uppercase(), byte.is_ascii_digit());
+    let switches = word.as_bytes().windows(2).filter(|pair| class(pair[0]) != class(pair[1])).count();
+    let random = word.len() >= 24 && upper >= 15 && lower >= 15 && switches * 3 >= word.len();
     let hex = word.len() >= 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     let token = digits >= 15 && regex!(r"^[A-Za-z0-9]{6}\.[A-Za-z0-9]{12,}$").is_match(word);
     let telling = regex!(r"(?i-u)secret|passw|(^|[_-])(key|token)[_-]");

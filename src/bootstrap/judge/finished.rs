@@ -106,8 +106,7 @@ impl Case<'_> {
             Sentinel::InBackground => self.undecided(),
             Sentinel::Undetermined if self.evidence.has(File::Placeholder) => Unknown,
             Sentinel::Undetermined | Sentinel::NotWritten => {
-                let complaints = output.iter().filter(|line| log::is_complaint(line)).take(3);
-                let complaints = complaints.map(|line| format!("a command printed: {line}"));
+                let complaints = self.diagnosis.complaints();
                 return (Succeeded, Finding::plain("cloud-init finished without errors").warn(complaints));
             }
         };

@@ -125,12 +125,12 @@ impl Case<'_> {
             _ if self.outcome.errors.is_empty() => "the bootstrap succeeded",
             _ => "the bootstrap succeeded, although cloud-init reports an error",
         };
-        let lines = self.diagnosis.failed_command().map(|_| log::excerpt(&self.log.last.output));
-        let stumble = kubeadm::failure(&self.log.last.output).map(|failure| failure.message);
-        (
-            Succeeded,
-            Finding::plain(message).warn(self.warnings()).warn(stumble).log(lines.unwrap_or_default()),
-        )
+
+        let finding = Finding::plain(message).warn(self.warnings());
+        match self.diagnosis.failed_command() {
+            Some(failure) => (Succeeded, finding.led_to(Some(failure))),
+            None => (Succeeded, finding.warn(self.diagnosis.complaints())),
+        }
     }
 
     fn unseen(&self, obstacle: &GuestError) -> Ruling {

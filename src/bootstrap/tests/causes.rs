@@ -165,7 +165,7 @@ fn an_earlier_error_is_the_cause_only_if_it_explains_the_later_one() {
         guest.errors(&[packages, COMMANDS_FAILED]).report(),
         Failed,
         CloudInitModuleFailed,
-        "100 : E: Unable to locate",
+        "100: E: Unable to locate",
     );
 
     let unreachable = format!("error execution phase preflight: dial tcp: network is unreachable\n{TRAILER}");
@@ -180,6 +180,13 @@ fn an_earlier_error_is_the_cause_only_if_it_explains_the_later_one() {
     let report = Fake::finished(PREFLIGHT).errors(&["('ntp', RuntimeError('no client'))"]).report();
     assert_eq!(report.warnings, ["cloud-init module ntp failed: no client"]);
     expect(report, Failed, KubeadmPreflightFailed, "Port 10250");
+}
+
+#[test]
+fn a_stage_that_crashes() {
+    let crash = |frame| Fake::finished("").with(File::Log, boot(5, frame, "")).errors(&["'name'"]).report();
+    expect(crash("    init.apply_network_config(bring_up=False)"), Failed, NetworkConfigInvalid, "'name'");
+    expect(crash("    init.update()"), Failed, CloudInitFailed, "'name'");
 }
 
 #[test]

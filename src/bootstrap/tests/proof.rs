@@ -157,6 +157,13 @@ fn kubeadms_own_word_outweighs_a_missing_sentinel() {
 }
 
 #[test]
+fn a_command_that_failed_before_a_good_join_is_a_warning() {
+    let report = Fake::finished("modprobe: FATAL: Module nope not found").with(File::Sentinel, "").report();
+    assert_eq!(report.warnings, ["a command printed: modprobe: FATAL: Module nope not found"]);
+    expect(report, Succeeded, None, "");
+}
+
+#[test]
 fn a_node_overrules_a_missing_sentinel_but_not_kubeadms_error() {
     let with_node =
         |output| Fake::finished(output).report_on(KUBEADM_DATA, |subject| subject.node_joined = true);

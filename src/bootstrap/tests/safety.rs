@@ -68,6 +68,7 @@ runcmd:
         "dial tcp 192.0.2.1:6443: connect: no route to host",
         "modprobe: FATAL: Module br_netfilter not found",
         "invalid token: it has expired",
+        "bad name CI_MISSING_JINJA_VAR/provider_id",
         "open /etc/passwd: no such file or directory",
         "chpasswd: (user deploy) pam_chauthtok() failed",
         "mkdir: cannot create directory '/opt/tools'",
