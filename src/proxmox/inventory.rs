@@ -102,6 +102,11 @@ impl Inventory {
         self.hosts.get(host).is_some_and(|host| host.online)
     }
 
+    /// Whether the host that answered is in touch with at least half of the cluster, and so knows its state.
+    pub fn has_majority(&self) -> bool {
+        2 * self.hosts.values().filter(|host| host.online).count() >= self.hosts.len()
+    }
+
     fn add(&mut self, row: Resource) -> Option<()> {
         let host = row.node?;
         let status = row.status.as_deref().filter(|status| *status != "unknown");

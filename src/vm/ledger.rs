@@ -1,0 +1,58 @@
+//! What our machines hold of one Proxmox cluster, including what its inventory does not show yet.
+
+use std::collections::BTreeMap;
+
+use super::record::{Op, Origin, Presence, Record, Share, Stage};
+use crate::proxmox::{VmRef, Volid};
+
+/// Claims by machine. It is derived from the records, and so can be rebuilt.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger(BTreeMap<String, Claim>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub at: VmRef,
+    pub share: Share,
+    /// It runs, or is about to.
+    pub active: bool,
+    /// Its disks are still being copied.
+    pub making: bool,
+    pub downloading: Option<Volid>,
+}
+
+impl Ledger {
+    pub fn enter(&mut self, record: &Record) {
+        let Some(vm) = &record.vm else { return self.forget(&record.owner) };
+        let downloading = match (&vm.request, &vm.origin) {
+            (Some(request), Some(Origin::Image { volume, .. })) if request.op == Op::Download => Some(volume.clone()),
+            _ => None,
+        };
+        let claim = Claim {
+            at: vm.at.clone(),
+            share: vm.share.clone(),
+            active: vm.discard.is_none() && vm.boot.as_ref().is_none_or(|boot| boot.seen.presence == Presence::Running),
+            making: vm.discard.is_none() && vm.stage == Stage::Placed,
+            downloading,
+        };
+        self.0.insert(record.owner.clone(), claim);
+    }
+
+    /// Enters a record from a cache, which must not overwrite what a pass has entered.
+    pub fn enter_if_unknown(&mut self, record: &Record) {
+        if !self.0.contains_key(&record.owner) {
+            self.enter(record);
+        }
+    }
+
+    pub fn forget(&mut self, owner: &str) {
+        self.0.remove(owner);
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> {
+        self.0.values()
+    }
+
+    pub fn by_owner(&self) -> impl Iterator<Item = (&String, &Claim)> {
+        self.0.iter()
+    }
+}

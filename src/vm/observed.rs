@@ -1,0 +1,60 @@
+//! What a pass has seen so far. `None` is "not looked at", which is never taken for "absent".
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Snapshot,
+    ownership::{Sighting, Vm},
+    placement::Devices,
+    record::Op,
+    time::between,
+};
+use crate::{
+    bootstrap::Judgement,
+    proxmox::{Error, GuestInterface, TaskState},
+};
+
+/// How long a read counts as live. It is above a read's time-out, so that a slow Proxmox still gets work done.
+const LIVE_FOR: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Observed {
+    pub inventory: Option<Arc<Snapshot>>,
+    pub templates: Option<Vec<Vm>>,
+    pub devices: Option<Devices>,
+    pub suspects: Option<Vec<Vm>>,
+    /// The inner `None`: the template is gone.
+    pub source: Option<Option<Vm>>,
+    pub has_image: Option<bool>,
+    pub is_free: Option<bool>,
+    pub vm: Option<(Timestamp, Sighting)>,
+    pub is_running: Option<bool>,
+    /// The error: the task's host does not answer.
+    pub task: Option<Result<TaskState, Error>>,
+    pub visit: Option<Visit>,
+}
+
+/// What came of asking the guest. It is empty while the first call to it waits its turn.
+#[derive(Default)]
+pub struct Visit {
+    pub interfaces: Option<Vec<GuestInterface>>,
+    pub judgement: Option<Judgement>,
+    pub overdue: bool,
+}
+
+impl Observed {
+    /// Drops what a call may have changed.
+    pub fn forget_after(&mut self, op: &Op) {
+        // An upload leaves the VM alone, and the change that follows it carries the config's digest.
+        let vm = self.vm.take().filter(|_| matches!(op, Op::Upload(_)));
+        *self = Self { inventory: self.inventory.take(), visit: self.visit.take(), vm, ..Self::default() };
+    }
+
+    pub fn forget_if_old(&mut self, now: Timestamp) {
+        if self.vm.take_if(|(at, _)| between(*at, now) > LIVE_FOR).is_some() {
+            self.is_running = None;
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! After first boot: following the VM, and the few changes still made to it. It is never made again.
+
+use std::{ops::ControlFlow::Continue, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Flow, LATER, Last, Planner, idle, locked, need, params, rest};
+use crate::{
+    api::{Reason, machine::BootstrapCheck},
+    proxmox::{Inventory, VmRef},
+    vm::{
+        Desired, INVENTORY_PERIOD,
+        hardware::retagged,
+        network::macs,
+        ownership::{Ownership, Vm},
+        record::{Attempt, Boot, Op, Presence, SeedVolume, Seen},
+        step::Query,
+        time::after,
+    },
+};
+
+/// How far the inventory can be behind: a sample every 10 s, and two caches of 2 s.
+const INVENTORY_LAG: Duration = Duration::from_secs(15);
+
+impl<'a> Planner<'a> {
+    pub(super) fn tend(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Last {
+        let is_listed = self.follow_vm(attempt, boot)?;
+        let next_visit = self.follow_bootstrap(desired, attempt, boot)?;
+        if matches!(boot.seen.presence, Presence::Running | Presence::Stopped) && boot.seen.lock.is_none() {
+            self.tidy_seeds(desired, attempt, boot)?;
+            self.retag(desired, attempt)?;
+        }
+        // While the inventory agrees with the record, a change in it is what wakes the machine.
+        idle(next_visit.into_iter().chain((!is_listed).then_some(INVENTORY_PERIOD)).min())
+    }
+
+    /// Keeps `boot.seen` true, and says whether the inventory agrees. Only then does it cost no call.
+    fn follow_vm(&self, attempt: &Attempt, boot: &Boot) -> Flow<bool> {
+        let snapshot = need(self.observed.inventory.as_ref(), || Query::Inventory)?;
+        let inventory = &snapshot.inventory;
+        let is_listed = listed(inventory, &attempt.at).as_ref() == Some(&boot.seen);
+        let is_behind = self.pace.verified_at.is_some_and(|at| snapshot.taken_at < after(at, INVENTORY_LAG));
+        let is_trusted = is_listed || is_behind;
+        if is_trusted && self.observed.vm.is_none() {
+            return Continue(is_listed);
+        }
+        let seen = match self.ownership(attempt)? {
+            Ownership::Ours(vm, _) => {
+                let running = match (self.observed.is_running, boot.seen.presence) {
+                    (None, Presence::Running) if is_trusted => true,
+                    _ => self.is_running(vm)?,
+                };
+                let ha = inventory.vms.get(&vm.at.vmid).and_then(|row| row.ha.clone());
+                Seen { ha, ..seen(vm, running) }
+            }
+            Ownership::Absent | Ownership::Foreign => Presence::Gone.into(),
+            Ownership::Undetermined(state) if state.reason == Reason::HostUnreachable && is_down(inventory, &attempt.at) => {
+                Presence::HostDown.into()
+            }
+            Ownership::Undetermined(state) => return rest(state, LATER),
+        };
+        self.note_boot(attempt, |boot| {
+            // DHCP may give a restarted guest another address.
+            if seen.presence == Presence::Running && boot.seen.presence != Presence::Running {
+                boot.readdress_until = Some(after(self.now, super::verdict::READDRESS_FOR));
+            }
+            boot.seen = seen;
+        })?;
+        Continue(is_listed)
+    }
+
+    /// The VM, proved ours by a live read, for something that cannot be undone.
+    pub(super) fn proved(&self, attempt: &Attempt) -> Flow<&'a Vm> {
+        match self.ownership(attempt)? {
+            Ownership::Ours(vm, _) => Continue(vm),
+            // `follow_vm` has recorded what it is instead.
+            _ => idle(Some(LATER)),
+        }
+    }
+
+    fn changeable(&self, attempt: &Attempt) -> Flow<&'a Vm> {
+        let vm = self.proved(attempt)?;
+        locked(vm).map_or(Continue(vm), |state| rest(state, LATER))
+    }
+
+    fn tidy_seeds(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Flow {
+        let has_served = boot.verdict().is_final()
+            || boot.accepted
+            || (desired.has_node() && (boot.timed_out || desired.check == BootstrapCheck::None));
+        let seeds = &attempt.seeds;
+        if !has_served || (seeds.litter.is_empty() && !seeds.current.as_ref().is_some_and(SeedVolume::has_secrets)) {
+            return Continue(());
+        }
+        let vm = self.changeable(attempt)?;
+        self.scrub_seed(desired, attempt, vm)?;
+        self.clear_litter(attempt, Some(vm))
+    }
+
+    fn retag(&self, desired: &Desired, attempt: &Attempt) -> Flow {
+        if attempt.tags == desired.tags {
+            return Continue(());
+        }
+        let vm = self.changeable(attempt)?;
+        let change = match retagged(&vm.config, &attempt.tags, &desired.tags).as_str() {
+            "" => params([("delete", "tags")]),
+            tags => params([("tags", tags)]),
+        };
+        self.configure(Op::Retag(desired.tags.clone()), vm, change)
+    }
+
+    pub(super) fn note_boot(&self, attempt: &Attempt, change: impl FnOnce(&mut Boot)) -> Flow {
+        self.note(attempt, |attempt| attempt.boot.as_mut().map_or((), change))
+    }
+}
+
+pub(super) fn first_sight(vm: &Vm, now: Timestamp) -> Boot {
+    Boot {
+        at: now,
+        seen: seen(vm, true),
+        macs: macs(&vm.config),
+        addresses: Vec::new(),
+        readdress_until: None,
+        report: None,
+        witness: Default::default(),
+        accepted: false,
+        timed_out: false,
+    }
+}
+
+fn seen(vm: &Vm, running: bool) -> Seen {
+    let text = |key| vm.config.get(key).map(str::to_owned);
+    Seen { presence: presence(running), name: text("name"), lock: text("lock"), ha: None }
+}
+
+fn presence(running: bool) -> Presence {
+    if running { Presence::Running } else { Presence::Stopped }
+}
+
+/// What the inventory says of the VM at `at`, if it says anything definite.
+fn listed(inventory: &Inventory, at: &VmRef) -> Option<Seen> {
+    let Some(row) = inventory.vms.get(&at.vmid) else { return Some(Presence::Gone.into()) };
+    if is_down(inventory, at) {
+        return Some(Presence::HostDown.into());
+    }
+    let running = row.running.filter(|_| row.at == *at)?;
+    Some(Seen { presence: presence(running), name: row.name.clone(), lock: row.lock.clone(), ha: row.ha.clone() })
+}
+
+/// A host that is cut off from the majority sees every other as offline. That is an outage, not a dead host.
+fn is_down(inventory: &Inventory, at: &VmRef) -> bool {
+    let host = inventory.vms.get(&at.vmid).map_or(&at.host, |row| &row.at.host);
+    !inventory.is_online(host) && inventory.has_majority()
+}

@@ -1,0 +1,211 @@
+//! From a placement to a started VM.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::{Flow, LATER, Last, Planner, SOON, booted, granted, locked, need, params, request::overdue, rest, with_digest};
+use crate::{
+    api::{Reason, State, source::CloneMode},
+    proxmox::{CloneOptions, Power, VmRef, Volid},
+    vm::{
+        Desired, Supplies,
+        hardware::{self, attached_seed},
+        ownership::{Marker, Ownership, Vm},
+        record::{Attempt, Discard, Op, Origin, Stage},
+        source::{Image, Selector, Source},
+        step::{Call, Query, Rest, Step},
+        time::between,
+    },
+};
+
+impl<'a> Planner<'a> {
+    pub(super) fn create(&self, desired: &Desired, supplies: &Supplies, attempt: &Attempt) -> Last {
+        let vm = self.made(desired, attempt)?;
+        if attempt.stage >= Stage::StartRequested {
+            self.notice_start(attempt, vm)?;
+        }
+        self.unlocked(desired, attempt, vm)?;
+        if attempt.stage < Stage::Configured {
+            self.unprotect(vm)?;
+            self.move_disks(desired, vm)?;
+            self.note(attempt, |attempt| attempt.tags.clone_from(&desired.tags))?;
+            return self.configure(Op::Configure, vm, hardware::first_changes(desired, self.record.uuid, vm));
+        }
+        self.grow_root_disk(desired, vm)?;
+        self.arm(desired, supplies, attempt, vm)?;
+        self.start(desired, attempt, vm)
+    }
+
+    /// The VM, once it exists and is ours.
+    fn made(&self, desired: &Desired, attempt: &Attempt) -> Flow<&'a Vm> {
+        if attempt.stage == Stage::Placed && !attempt.unaccounted {
+            return self.make(desired, attempt);
+        }
+        match self.ownership(attempt)? {
+            Ownership::Ours(vm, _) => {
+                if locked(vm).is_none() {
+                    self.note(attempt, |attempt| attempt.reach(Stage::Made))?;
+                }
+                Continue(vm)
+            }
+            Ownership::Undetermined(state) if state.reason == Reason::HostUnreachable => rest(state, LATER),
+            // It looks like this for as long as a clone whose task we do not know is running.
+            Ownership::Undetermined(_) if attempt.stage == Stage::Placed => self.await_making(desired, attempt),
+            Ownership::Undetermined(state) => rest(state, LATER),
+            // Should the lost request still arrive, only one of the two can get the VMID.
+            Ownership::Absent if attempt.stage == Stage::Placed => self.make(desired, attempt),
+            Ownership::Foreign if attempt.stage == Stage::Placed => self.discard(attempt, Discard::VmidTaken),
+            _ if attempt.stage == Stage::MayHaveBooted => {
+                beyond_repair(Reason::VMNotFound, format!("{} was removed, and may have booted before", attempt.at))
+            }
+            _ => self.discard(attempt, Discard::Failed("the VM was removed before it had started".into())),
+        }
+    }
+
+    fn await_making<T>(&self, desired: &Desired, attempt: &Attempt) -> Flow<T> {
+        if self.is_overdue(attempt, desired.create_timeout) {
+            return self.discard(attempt, overdue(Op::Make.doing(), desired.create_timeout));
+        }
+        self.busy(attempt, Op::Make.doing(), (between(attempt.placed_at, self.now) / 10).clamp(SOON, LATER))
+    }
+
+    fn make<T>(&self, desired: &Desired, attempt: &Attempt) -> Flow<T> {
+        if !self.inventory()?.is_online(&attempt.at.host) {
+            return self.discard(attempt, Discard::Failed("the host went offline".into()));
+        }
+        let description = Marker::new(self.record, attempt.at.vmid, false).description();
+        let call = match (&desired.source, &attempt.origin) {
+            (Source::Template(selector, mode), Some(Origin::Template(source))) => {
+                self.check_source(attempt, selector, source)?;
+                let options = self.clone_options(desired, *mode, source, &attempt.at, description)?;
+                Call::Clone { source: source.clone(), new: attempt.at.clone(), options }
+            }
+            (Source::Image(image), Some(Origin::Image { volume, storage })) => {
+                self.download(attempt, image, volume)?;
+                let mut config = hardware::for_import(&desired.hardware, volume, storage);
+                config.extend(params([("name", &desired.hostname), ("description", &description)]));
+                config.extend(desired.resource_pool.clone().map(|pool| ("pool".to_owned(), pool)));
+                Call::Create(attempt.at.clone(), config)
+            }
+            _ => return self.discard(attempt, Discard::Failed("the record does not fit the spec's source".into())),
+        };
+        if !attempt.unaccounted && !need(self.observed.is_free, || Query::IsFree(attempt.at.vmid))? {
+            return self.discard(attempt, Discard::VmidTaken);
+        }
+        self.call(Op::Make, call)
+    }
+
+    /// Placement went by a cache, and the template's VMID may be someone's VM by now.
+    fn check_source(&self, attempt: &Attempt, selector: &Selector, source: &VmRef) -> Flow {
+        match need(self.observed.source.as_ref(), || Query::Source(source.clone()))? {
+            Some(template) if selector.accepts(template) => Continue(()),
+            _ => self.discard(attempt, Discard::Failed(format!("the template, {source}, is changed or out of reach"))),
+        }
+    }
+
+    fn clone_options(&self, desired: &Desired, mode: CloneMode, source: &VmRef, new: &VmRef, description: String) -> Flow<CloneOptions> {
+        let (hardware, inventory) = (&desired.hardware, self.inventory()?);
+        let full = mode == CloneMode::Full;
+        // Proxmox cannot clone onto another host's local storage. Those disks are moved afterwards.
+        let is_direct = |storage: &String| source.host == new.host || inventory.storage(&new.host, storage).is_some_and(|row| row.shared);
+        let direct = full && hardware.storage.as_ref().is_none_or(is_direct);
+        Continue(CloneOptions {
+            name: desired.hostname.clone(),
+            description,
+            pool: desired.resource_pool.clone(),
+            full,
+            storage: hardware.storage.clone().filter(|_| direct),
+            format: hardware.root_format.filter(|_| direct).map(|format| format.to_string()),
+        })
+    }
+
+    fn download(&self, attempt: &Attempt, image: &Image, volume: &Volid) -> Flow {
+        let host = &attempt.at.host;
+        let is_shared = self.inventory()?.storage(host, volume.storage()).is_some_and(|storage| storage.shared);
+        let mut others = self.ledger.claims().filter(|claim| is_shared || claim.at.host == *host);
+        if others.any(|claim| claim.downloading.as_ref() == Some(volume)) {
+            return self.busy(attempt, "waiting for another machine's download of the image", SOON);
+        }
+        if need(self.observed.has_image, || Query::HasImage(host.clone(), volume.clone()))? {
+            return Continue(());
+        }
+        self.call(Op::Download, Call::Download { host: host.clone(), volume: volume.clone(), download: image.download.clone() })
+    }
+
+    fn unlocked(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Flow {
+        match locked(vm) {
+            None => Continue(()),
+            Some(_) if attempt.stage == Stage::Placed => self.await_making(desired, attempt),
+            // A locked VM cannot be destroyed either, so giving it up would gain nothing.
+            Some(state) => rest(state, LATER),
+        }
+    }
+
+    fn move_disks(&self, desired: &Desired, vm: &Vm) -> Flow {
+        let hardware = &desired.hardware;
+        let (Source::Template(_, CloneMode::Full), Some(storage)) = (&desired.source, &hardware.storage) else {
+            return Continue(());
+        };
+        let is_data = |serial: Option<&str>| hardware.data_disks.iter().any(|disk| Some(disk.serial.as_str()) == serial);
+        let mut disks = vm.config.drives().into_iter().filter(|drive| !drive.is_cdrom() && !is_data(drive.properties.get("serial")));
+        let Some(astray) = disks.find(|disk| disk.volume().is_some_and(|volume| volume.storage() != storage)) else {
+            return Continue(());
+        };
+        let mut change = params([("disk", &astray.key), ("storage", storage)]);
+        let format = hardware.root_format.filter(|_| vm.config.root_disk().as_ref() == Some(&astray));
+        change.extend(format.map(|format| ("format".to_owned(), format.to_string())));
+        self.call(Op::MoveDisk, Call::MoveDisk(vm.at.clone(), with_digest(vm, change)))
+    }
+
+    fn grow_root_disk(&self, desired: &Desired, vm: &Vm) -> Flow {
+        match (vm.config.root_disk(), desired.hardware.root_size) {
+            (Some(disk), Some(bytes)) if disk.size_bytes() < bytes => {
+                let digest = vm.config.get("digest").map(str::to_owned);
+                self.call(Op::Resize, Call::Resize { vm: vm.at.clone(), disk: disk.key, bytes, digest })
+            }
+            _ => Continue(()),
+        }
+    }
+
+    /// Attaches the seed and writes "start requested" on the VM: from then on, a start by anyone may join it.
+    fn arm(&self, desired: &Desired, supplies: &Supplies, attempt: &Attempt, vm: &Vm) -> Flow {
+        let Some(seed) = self.usable_seed(attempt)? else {
+            granted(supplies.data.as_ref())?;
+            return self.upload_seed(desired, attempt, vm, true);
+        };
+        self.note(attempt, |attempt| attempt.reach(Stage::StartRequested))?;
+        let attached = attached_seed(&vm.config, self.record.uuid);
+        let is_marked = Marker::of(vm.at.vmid, &vm.config).is_some_and(|marker| marker.start_requested);
+        if is_marked && vm.config.flag("onboot") && attached.as_ref().is_some_and(|(_, volume)| *volume == seed.volume) {
+            return Continue(());
+        }
+        let drive = attached.map_or_else(|| hardware::seed_drive(&vm.config), |(drive, _)| drive);
+        let description = Marker::new(self.record, vm.at.vmid, true).description();
+        let disc = format!("{},media=cdrom", seed.volume);
+        self.configure(Op::Edit, vm, params([(&drive, &disc), ("description", &description), ("onboot", "1")]))
+    }
+
+    /// Sees whether a start has worked, whatever was heard of it.
+    fn notice_start(&self, attempt: &Attempt, vm: &Vm) -> Flow {
+        let was_tried = attempt.stage == Stage::MayHaveBooted || attempt.start_error.is_some();
+        if was_tried && self.is_running(vm)? { self.booted(attempt, vm) } else { Continue(()) }
+    }
+
+    pub(super) fn booted<T>(&self, attempt: &Attempt, vm: &Vm) -> Flow<T> {
+        let boot = Some(booted::first_sight(vm, self.now));
+        self.go_on_with(Attempt { stage: Stage::MayHaveBooted, boot, start_error: None, discard: None, ..attempt.clone() })
+    }
+
+    fn start(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Last {
+        match &attempt.start_error {
+            Some(error) if attempt.stage < Stage::MayHaveBooted => self.discard(attempt, Discard::Failed(error.clone())),
+            Some(error) if self.is_overdue(attempt, desired.create_timeout) => {
+                beyond_repair(Reason::VMCreateFailed, format!("{}: {error}; an earlier start may have worked", vm.at))
+            }
+            _ => self.call(Op::Start, Call::Power(vm.at.clone(), Power::Start)),
+        }
+    }
+}
+
+fn beyond_repair<T>(reason: Reason, detail: String) -> Flow<T> {
+    Break(Step::Rest(Rest { beyond_repair: true, ..Rest::new(State::new(reason, detail), 2 * LATER) }))
+}

@@ -1,0 +1,207 @@
+//! The next step for one VM, as a pure function of the goal, the record and what has been seen.
+//!
+//! The planner is a chain of stages. Each either finds its work done and lets the next go on, or
+//! breaks with the one step that it needs; `?` does the rest. Every pass starts from the top, so a
+//! crash after any step is no special case.
+
+mod booted;
+mod create;
+mod place;
+mod remove;
+mod request;
+mod seeds;
+mod verdict;
+
+use std::{
+    convert::Infallible,
+    ops::ControlFlow::{self, Break, Continue},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+pub use self::request::{Conclusion, conclude};
+use super::{
+    Goal, Record,
+    hardware::attached_seed,
+    ledger::Ledger,
+    memory::Pace,
+    observed::Observed,
+    ownership::{Ownership, Vm, ownership},
+    record::{Attempt, Discard, Op, SeedVolume, Stage},
+    step::{Call, Query, Rest, Step},
+    time::between,
+};
+use crate::{
+    api::{Reason, State},
+    proxmox::{Inventory, Params},
+};
+
+/// How soon to look again at something that is in motion.
+const SOON: Duration = Duration::from_secs(2);
+/// How soon to look again at something that others must mend.
+pub const LATER: Duration = Duration::from_secs(15);
+
+/// A stage's result: go on with a `T`, or take this step.
+type Flow<T = ()> = ControlFlow<Step, T>;
+/// The result of a stage that always ends in a step.
+type Last = Flow<Infallible>;
+
+pub struct Planner<'a> {
+    pub goal: Goal<'a>,
+    pub record: &'a Record,
+    pub observed: &'a Observed,
+    pub pace: &'a Pace,
+    pub ledger: &'a Ledger,
+    pub creates_per_host: usize,
+    pub now: Timestamp,
+    pub entropy: u64,
+}
+
+impl<'a> Planner<'a> {
+    pub fn plan(&self) -> Step {
+        let Break(step) = self.stages();
+        step
+    }
+
+    fn stages(&self) -> Last {
+        let Some(attempt) = &self.record.vm else {
+            self.find_by_marker()?;
+            return match self.goal {
+                Goal::Exist(desired, supplies) => self.place(desired, supplies),
+                Goal::Gone => Break(Step::Released),
+            };
+        };
+        self.follow_request(attempt)?;
+        match (self.goal, &attempt.boot) {
+            (Goal::Exist(desired, _), Some(boot)) => self.tend(desired, attempt, boot),
+            (Goal::Exist(desired, supplies), None) if attempt.discard.is_none() => self.create(desired, supplies, attempt),
+            _ => self.remove(attempt),
+        }
+    }
+
+    fn inventory(&self) -> Flow<&'a Inventory> {
+        Continue(&need(self.observed.inventory.as_ref(), || Query::Inventory)?.inventory)
+    }
+
+    /// Whose the VM is, from a live read. If it is ours, the record first learns what the VM shows.
+    fn ownership(&self, attempt: &Attempt) -> Flow<Ownership<'a>> {
+        let (_, sighting) = need(self.observed.vm.as_ref(), || Query::Vm(attempt.at.clone()))?;
+        let ownership = ownership(self.record, attempt, sighting);
+        if let Ownership::Ours(vm, marker) = &ownership {
+            self.note(attempt, |attempt| {
+                attempt.at = vm.at.clone();
+                // The VM knows more than a record that was restored from an old backup.
+                if marker.start_requested && attempt.stage < Stage::StartRequested {
+                    attempt.reach(Stage::MayHaveBooted);
+                    attempt.boot = Some(booted::first_sight(vm, self.now));
+                    attempt.discard = None;
+                }
+                let attached = attached_seed(&vm.config, self.record.uuid).map(|(_, volume)| volume);
+                if let Some(volume) = attached.filter(|volume| !attempt.seeds.knows(volume)) {
+                    attempt.seeds.replace(Some(SeedVolume { host: vm.at.host.clone(), volume }));
+                }
+            })?;
+        }
+        Continue(ownership)
+    }
+
+    fn is_running(&self, vm: &Vm) -> Flow<bool> {
+        need(self.observed.is_running, || Query::IsRunning(vm.at.clone()))
+    }
+
+    /// Breaks with the changed record, unless `change` leaves it as it is.
+    fn note(&self, attempt: &Attempt, change: impl FnOnce(&mut Attempt)) -> Flow {
+        let mut changed = attempt.clone();
+        change(&mut changed);
+        if changed == *attempt { Continue(()) } else { self.go_on_with(changed) }
+    }
+
+    fn go_on_with<T>(&self, attempt: Attempt) -> Flow<T> {
+        Break(Step::Note(Box::new(Record { vm: Some(attempt), lost: false, ..self.record.clone() })))
+    }
+
+    fn discard<T>(&self, attempt: &Attempt, why: Discard) -> Flow<T> {
+        self.go_on_with(Attempt { discard: Some(why), ..attempt.clone() })
+    }
+
+    /// Makes a call, unless the last one failed too short a while ago.
+    fn call<T>(&self, op: Op, call: Call) -> Flow<T> {
+        match self.pace.setback.as_ref().filter(|setback| setback.retry_at > self.now) {
+            Some(setback) => rest(setback.state.clone(), self.until(setback.retry_at)),
+            None => Break(Step::Call(op, Box::new(call))),
+        }
+    }
+
+    /// Changes the config, provided that it is still the one that proved the VM ours.
+    fn configure<T>(&self, op: Op, vm: &Vm, changes: Params) -> Flow<T> {
+        self.call(op, Call::Configure(vm.at.clone(), with_digest(vm, changes)))
+    }
+
+    /// Protection, which a clone inherits, forbids removing drives and the VM itself.
+    fn unprotect(&self, vm: &Vm) -> Flow {
+        if vm.config.flag("protection") { self.configure(Op::Edit, vm, params([("protection", "0")])) } else { Continue(()) }
+    }
+
+    /// Waits until no lost request can take effect any more.
+    fn outwait_doubt(&self, attempt: &Attempt) -> Flow {
+        match attempt.doubt_until.filter(|until| *until > self.now) {
+            Some(until) => self.busy(attempt, "waiting out a request whose answer was lost", self.until(until).min(LATER)),
+            None => Continue(()),
+        }
+    }
+
+    /// Rests while something is under way.
+    fn busy<T>(&self, attempt: &Attempt, doing: &str, wake_in: Duration) -> Flow<T> {
+        let (at, number) = (&attempt.at, self.record.attempt_number());
+        let state = match (self.goal, &attempt.discard, &self.record.failures) {
+            (Goal::Gone, ..) => State::new(Reason::Deleting, format!("{at}: {doing}")),
+            _ if attempt.boot.is_some() => return idle(Some(wake_in)),
+            (_, Some(Discard::Failed(why)), _) => {
+                State::new(Reason::VMCreateFailed, format!("attempt {number} on {}: {why}; {doing}", at.host))
+            }
+            (_, _, Some(failures)) => {
+                State::new(Reason::VMCreating, format!("{at}: {doing} (attempt {number}, after: {})", failures.message))
+            }
+            _ => State::new(Reason::VMCreating, format!("{at}: {doing}")),
+        };
+        rest(state, wake_in)
+    }
+
+    fn until(&self, time: Timestamp) -> Duration {
+        between(self.now, time)
+    }
+}
+
+/// What has been `seen`, or a look at it.
+fn need<T>(seen: Option<T>, query: impl FnOnce() -> Query) -> Flow<T> {
+    seen.map_or_else(|| Break(Step::Look(query())), Continue)
+}
+
+fn rest<T>(state: State, wake_in: Duration) -> Flow<T> {
+    Break(Step::Rest(Rest::new(state, wake_in)))
+}
+
+fn idle<T>(wake_in: Option<Duration>) -> Flow<T> {
+    Break(Step::Rest(Rest { state: None, wake_in, beyond_repair: false }))
+}
+
+/// The value, or a rest until others have mended what is wrong.
+fn granted<T>(result: Result<T, impl std::borrow::Borrow<State>>) -> Flow<T> {
+    result.map_or_else(|state| rest(state.borrow().clone(), LATER), Continue)
+}
+
+fn locked(vm: &Vm) -> Option<State> {
+    let (lock, at) = (vm.config.get("lock")?, &vm.at);
+    let mend = format!("If no task is running on it, run `qm unlock {}` on {}", at.vmid, at.host);
+    Some(State::new(Reason::VMLocked, format!("{at} is locked ({lock}). {mend}")))
+}
+
+fn params<const N: usize>(entries: [(&str, &str); N]) -> Params {
+    entries.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+fn with_digest(vm: &Vm, mut params: Params) -> Params {
+    params.extend(vm.config.get("digest").map(|digest| ("digest".to_owned(), digest.to_owned())));
+    params
+}

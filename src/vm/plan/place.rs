@@ -1,0 +1,103 @@
+//! Before there is a VMID: finding a VM that the record has lost, or placing a new one.
+
+use std::{ops::ControlFlow::Continue, time::Duration};
+
+use super::{Flow, LATER, Last, Planner, SOON, granted, need, rest};
+use crate::{
+    api::{Reason, State},
+    proxmox::{VmRef, VmRow},
+    vm::{
+        Desired, Goal, Supplies,
+        ownership::Marker,
+        placement::{self, Devices, Placement, Survey},
+        record::{Attempt, Share, Stage},
+        source::Source,
+        step::Query,
+        time::{after, back_off},
+    },
+};
+
+const FIRST_BACK_OFF: Duration = Duration::from_secs(5);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(5 * 60);
+/// A search reads every VM's config.
+const SEARCH_AGAIN: Duration = Duration::from_secs(5 * 60);
+
+impl Planner<'_> {
+    /// Adopts the VM that carries this machine's marker. There is one if the record was lost, or was
+    /// restored from before its last attempt.
+    pub(super) fn find_by_marker(&self) -> Flow {
+        let (hostname, group, leases) = match self.goal {
+            Goal::Exist(desired, supplies) => (Some(&desired.hostname), desired.identity.group.clone(), supplies.leases.as_deref().ok()),
+            Goal::Gone if self.record.lost => (None, String::new(), None),
+            Goal::Gone => return Continue(()),
+        };
+        let inventory = self.inventory()?;
+        let is_namesake = |row: &VmRow| row.name.as_ref() == hostname && inventory.is_online(&row.at.host);
+        let rows = inventory.vms.values().filter(|row| !row.is_container && !row.is_template);
+        let rows: Vec<_> = rows.filter(|row| self.record.lost || is_namesake(row)).collect();
+        if rows.is_empty() {
+            return Continue(());
+        }
+        let (online, offline): (Vec<VmRef>, _) = rows.iter().map(|row| row.at.clone()).partition(|at| inventory.is_online(&at.host));
+        let suspects = need(self.observed.suspects.as_ref(), || Query::Suspects(online))?;
+        let ours = suspects.iter().find(|vm| Marker::of(vm.at.vmid, &vm.config).is_some_and(|marker| marker.is_of(self.record)));
+        if let Some(vm) = ours {
+            let share = Share { group, memory: vm.config.memory_bytes(), ..Share::default() };
+            let attempt = Attempt::new(vm.at.clone(), self.now, None, share, leases.unwrap_or_default().to_vec());
+            return self.go_on_with(Attempt { stage: Stage::Made, ..attempt });
+        }
+        match offline.first() {
+            Some(at) => {
+                let detail = format!("the record annotation is gone, and the VM may be on {}, which is offline", at.host);
+                rest(State::new(Reason::HostUnreachable, detail), SEARCH_AGAIN)
+            }
+            None => Continue(()),
+        }
+    }
+
+    pub(super) fn place(&self, desired: &Desired, supplies: &Supplies) -> Last {
+        if self.record.lost {
+            let detail = "spec.providerID is set, but there is no record annotation and no VM has this machine's \
+                          marker: delete the Machine, and never set providerID by hand";
+            return rest(State::new(Reason::VMNotFound, detail), SEARCH_AGAIN);
+        }
+        granted(supplies.data.as_ref())?;
+        let leases = granted(supplies.leases.as_ref())?;
+        self.back_off()?;
+
+        let (inventory, no_devices) = (self.inventory()?, Devices::default());
+        let templates = match &desired.source {
+            Source::Template(selector, _) => {
+                need(self.observed.templates.as_deref(), || Query::Templates(selector.candidates(inventory)))?
+            }
+            Source::Image(_) => &[],
+        };
+        let devices = match &desired.hardware.devices[..] {
+            [] => &no_devices,
+            wanted => need(self.observed.devices.as_ref(), || {
+                Query::Devices(wanted.iter().map(|device| device.mapping.to_string()).collect())
+            })?,
+        };
+        let survey = Survey { inventory, templates, devices, ledger: self.ledger };
+        let failed = self.record.failures.as_ref().map_or(&[][..], |failures| &failures.hosts);
+        let Placement { host, origin, share } = granted(placement::place(desired, survey, failed))?;
+
+        // Copies that run side by side contend for the storage's lock, and all get slower.
+        if self.ledger.claims().filter(|claim| claim.making && claim.at.host == host).count() >= self.creates_per_host {
+            return rest(State::new(Reason::VMCreating, "waiting for other VMs' disks to be copied first"), SOON);
+        }
+        let vmid = granted(placement::pick_vmid(desired, survey, self.entropy))?;
+        self.go_on_with(Attempt::new(VmRef { host, vmid }, self.now, Some(origin), share, leases.clone()))
+    }
+
+    fn back_off(&self) -> Flow {
+        let Some(failures) = &self.record.failures else { return Continue(()) };
+        let retry_at = after(failures.at, back_off(failures.count, FIRST_BACK_OFF, LONGEST_BACK_OFF));
+        if retry_at <= self.now {
+            return Continue(());
+        }
+        let place = failures.hosts.last().map(|host| format!(" on {host}")).unwrap_or_default();
+        let detail = format!("attempt {}{place}: {}; it will be made again", failures.count, failures.message);
+        rest(State::new(Reason::VMCreateFailed, detail), self.until(retry_at).min(4 * LATER))
+    }
+}

@@ -1,0 +1,77 @@
+//! Removing what an attempt made, for good or before the next one.
+
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    time::Duration,
+};
+
+use super::{Flow, LATER, Last, Planner, SOON, locked, rest};
+use crate::{
+    proxmox::Power,
+    vm::{
+        Goal, Record,
+        ownership::{Ownership, Vm},
+        record::{Attempt, Discard, Failures, Op, Stage},
+        step::{Call, Step},
+        time::after,
+    },
+};
+
+/// How long a guest gets to shut down before the plug is pulled.
+const GRACE: Duration = Duration::from_secs(60);
+/// How many hosts that failed are remembered.
+const FAILED_HOSTS: usize = 8;
+
+impl Planner<'_> {
+    pub(super) fn remove(&self, attempt: &Attempt) -> Last {
+        match self.ownership(attempt)? {
+            Ownership::Ours(vm, _) => return self.destroy(attempt, vm),
+            Ownership::Undetermined(state) => return rest(state, LATER),
+            Ownership::Absent | Ownership::Foreign => {}
+        }
+        self.outwait_doubt(attempt)?;
+        self.note(attempt, |attempt| attempt.seeds.replace(None))?;
+        self.clear_litter(attempt, None)?;
+        let failures = match &attempt.discard {
+            Some(Discard::Failed(message)) => Some(self.one_more_failure(attempt, message)),
+            _ => self.record.failures.clone(),
+        };
+        Break(Step::Note(Box::new(Record { vm: None, failures, ..self.record.clone() })))
+    }
+
+    fn destroy(&self, attempt: &Attempt, vm: &Vm) -> Last {
+        if let Some(state) = locked(vm) {
+            return rest(state, LATER);
+        }
+        self.unprotect(vm)?;
+        if self.is_running(vm)? {
+            // Someone started it after it had its seed, so it is no longer ours to make again.
+            if matches!(self.goal, Goal::Exist(..)) && attempt.stage >= Stage::StartRequested {
+                return self.booted(attempt, vm);
+            }
+            self.shut_down(attempt, vm)?;
+            return self.call(Op::Stop, Call::Power(vm.at.clone(), Power::Stop));
+        }
+        // No lost request may be under way when the VMID is free for others to take.
+        self.outwait_doubt(attempt)?;
+        self.call(Op::Destroy, Call::Destroy(vm.at.clone()))
+    }
+
+    fn shut_down(&self, attempt: &Attempt, vm: &Vm) -> Flow {
+        match attempt.shutdown_at {
+            _ if attempt.boot.is_none() => Continue(()),
+            None => self.call(Op::Shutdown, Call::Power(vm.at.clone(), Power::Shutdown(GRACE.as_secs()))),
+            // Under HA the task ends as soon as the request is queued.
+            Some(at) if self.now < after(at, GRACE) => self.busy(attempt, Op::Shutdown.doing(), SOON),
+            Some(_) => Continue(()),
+        }
+    }
+
+    fn one_more_failure(&self, attempt: &Attempt, message: &str) -> Failures {
+        let mut hosts = self.record.failures.as_ref().map(|failures| failures.hosts.clone()).unwrap_or_default();
+        hosts.retain(|host| *host != attempt.at.host);
+        hosts.push(attempt.at.host.clone());
+        hosts.drain(..hosts.len().saturating_sub(FAILED_HOSTS));
+        Failures { count: self.record.attempt_number(), at: self.now, message: message.to_owned(), hosts }
+    }
+}

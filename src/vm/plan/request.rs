@@ -1,0 +1,221 @@
+//! The call under way: following it to its end, and what that end means for the record.
+
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{Flow, Planner, need, rest};
+use crate::{
+    api::{Reason, State, units::show_duration},
+    proxmox::{Error, ErrorKind, TaskState},
+    vm::{
+        Goal,
+        record::{Attempt, Discard, Op, Request, Stage},
+        source::Source,
+        step::{Query, Step},
+        time::{after, between},
+    },
+};
+
+/// How long after it was sent a request may still take effect: two forwarding hops of 30 s.
+const SETTLE: Duration = Duration::from_secs(60);
+/// The deadline of a task once the machine is past creation, or is being removed.
+const TASK_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+impl Planner<'_> {
+    /// Waits for the request's task. The driver concludes a request as soon as its end is known.
+    pub(super) fn follow_request(&self, attempt: &Attempt) -> Flow {
+        let Some(Request { op, at, task: Some(task) }) = &attempt.request else { return Continue(()) };
+        if let Err(error) = need(self.observed.task.as_ref(), || Query::Task(task.clone()))? {
+            return rest(error.clone().into(), self.until(after(*at, SETTLE)).min(super::LATER));
+        }
+        let creating = match self.goal {
+            Goal::Exist(desired, _) if attempt.boot.is_none() => Some(desired.create_timeout),
+            _ => None,
+        };
+        let running_for = between(*at, self.now);
+        match creating {
+            // A task that began late, after an outage, is not blamed for the time lost before it.
+            Some(timeout) if attempt.discard.is_none() && attempt.stage < Stage::StartRequested => {
+                if self.is_overdue(attempt, timeout) && running_for >= timeout.min(SETTLE) {
+                    return self.discard(attempt, overdue(op.doing(), timeout));
+                }
+            }
+            _ => {
+                // Nobody wants the copy any more. Other tasks are short, and do harm when cut off.
+                let is_unwanted = matches!(op, Op::Make | Op::Download | Op::MoveDisk);
+                let limit = creating.filter(|_| !matches!(op, Op::Stop | Op::Destroy)).unwrap_or(TASK_TIMEOUT);
+                if (is_unwanted && attempt.discard.is_some()) || running_for >= limit {
+                    return Break(Step::Abort(task.clone()));
+                }
+            }
+        }
+        let shortest = Duration::from_millis(if matches!(op, Op::Make | Op::Download) { 1000 } else { 300 });
+        let longest = Duration::from_millis(2500).max(running_for / 30).min(Duration::from_secs(10));
+        self.busy(attempt, op.doing(), (running_for / 2).clamp(shortest, longest))
+    }
+
+    pub(super) fn is_overdue(&self, attempt: &Attempt, timeout: Duration) -> bool {
+        self.now >= after(attempt.placed_at, timeout)
+    }
+}
+
+pub(super) fn overdue(doing: &str, timeout: Duration) -> Discard {
+    Discard::Failed(format!("still {doing} at the deadline (timeouts.create is {})", show_duration(timeout)))
+}
+
+impl Attempt {
+    /// Notes a call that is about to be made.
+    pub(in crate::vm) fn begin(&mut self, op: Op, now: Timestamp) {
+        match &op {
+            Op::Upload(seed) => {
+                self.seeds.uploads += 1;
+                self.seeds.litter.push(seed.clone());
+            }
+            Op::Start => self.start_error = None,
+            Op::Shutdown => self.shutdown_at = Some(now),
+            _ => {}
+        }
+        self.request = Some(Request { op, at: now, task: None });
+    }
+}
+
+/// How a request ended.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Conclusion {
+    Succeeded,
+    /// Proxmox said no, to the request or in its task.
+    Failed(Error),
+    /// It may have worked, may have failed, or may be yet to happen.
+    Unknown(Error),
+}
+
+impl Conclusion {
+    pub fn of_error(error: Error) -> Self {
+        if error.kind == ErrorKind::Lost { Self::Unknown(error) } else { Self::Failed(error) }
+    }
+
+    /// The conclusion of a `request` that a pass found in the record, if it has one by now.
+    pub fn of_request(request: &Request, task: Option<&Result<TaskState, Error>>, now: Timestamp) -> Option<Self> {
+        let unknown = |why| Some(Self::Unknown(Error::new(ErrorKind::Other, why)));
+        match (&request.task, task) {
+            (None, _) => unknown("the answer was not recorded"),
+            (_, None | Some(Ok(TaskState::Running))) => None,
+            (_, Some(Ok(TaskState::Succeeded { .. }))) => Some(Self::Succeeded),
+            (_, Some(Ok(TaskState::Failed(error)))) => Some(Self::Failed(error.clone())),
+            (_, Some(Ok(TaskState::Forgotten))) => unknown("Proxmox no longer knows the task"),
+            // The task's host is down, and the VM's need not be.
+            (_, Some(Err(error))) => (now >= after(request.at, SETTLE)).then(|| Self::Unknown(error.clone())),
+        }
+    }
+}
+
+/// Ends the attempt's request. Gives what to show, if the call is to be tried again after a pause.
+pub fn conclude(goal: Goal<'_>, attempt: &mut Attempt, conclusion: Conclusion, now: Timestamp) -> Option<State> {
+    let request = attempt.request.take()?;
+    let op = &request.op;
+    let mut error = match conclusion {
+        Conclusion::Succeeded => {
+            succeed(attempt, request.op);
+            return None;
+        }
+        Conclusion::Unknown(error) => {
+            leave_unknown(attempt, op);
+            if matches!(op, Op::Make | Op::Upload(_) | Op::Destroy) {
+                attempt.doubt_until = attempt.doubt_until.max(Some(after(request.at, SETTLE)));
+            }
+            error
+        }
+        Conclusion::Failed(error) if error.kind == ErrorKind::FileExists => return None,
+        Conclusion::Failed(error) => {
+            if error.kind == ErrorKind::TaskDied {
+                leave_unknown(attempt, op);
+            }
+            // What Proxmox refused outright left no file, and deleting one might be refused as well.
+            if let (Op::Upload(seed), None) = (op, &request.task) {
+                attempt.seeds.litter.retain(|other| other != seed);
+            }
+            let error = redacted(goal, error);
+            if gives_up(goal, attempt, &request, &error, now) {
+                return None;
+            }
+            error
+        }
+    };
+    error.message = format!("{}: {}: {}", attempt.at, op.doing(), error.message);
+    let mut state = State::from(error);
+    if state.reason == Reason::ProxmoxError {
+        state.reason = match goal {
+            Goal::Gone => Reason::VMDeleteFailed,
+            _ if attempt.discard.is_some() => Reason::VMCreateFailed,
+            _ if attempt.boot.is_none() => Reason::VMCreating,
+            _ => state.reason,
+        };
+    }
+    Some(state)
+}
+
+fn succeed(attempt: &mut Attempt, op: Op) {
+    match op {
+        Op::Make => attempt.reach(Stage::Made),
+        Op::Configure => attempt.reach(Stage::Configured),
+        Op::Retag(tags) => attempt.tags = tags,
+        Op::Upload(seed) => attempt.seeds.replace(Some(seed)),
+        Op::DeleteSeed(seed) => attempt.seeds.litter.retain(|other| *other != seed),
+        Op::Start => attempt.reach(Stage::MayHaveBooted),
+        Op::Download | Op::MoveDisk | Op::Resize | Op::Edit | Op::Shutdown | Op::Stop | Op::Destroy => {}
+    }
+}
+
+fn leave_unknown(attempt: &mut Attempt, op: &Op) {
+    match op {
+        Op::Make => attempt.unaccounted = true,
+        Op::Start => attempt.reach(Stage::MayHaveBooted),
+        _ => {}
+    }
+}
+
+fn redacted(goal: Goal<'_>, error: Error) -> Error {
+    match goal {
+        Goal::Exist(desired, _) => match &desired.source {
+            Source::Image(image) => Error::new(error.kind, image.redact(&error.message)),
+            Source::Template(..) => error,
+        },
+        Goal::Gone => error,
+    }
+}
+
+/// Gives the attempt up if that is what `error` calls for; else the call is to be made again.
+fn gives_up(goal: Goal<'_>, attempt: &mut Attempt, request: &Request, error: &Error, now: Timestamp) -> bool {
+    let Goal::Exist(desired, _) = goal else { return false };
+    if attempt.boot.is_some() || attempt.discard.is_some() {
+        return false;
+    }
+    let op = &request.op;
+    let is_first_call = matches!(op, Op::Make | Op::Download);
+    let may_pass = match error.kind {
+        // Another host may do, while nothing is on this one.
+        ErrorKind::HostUnreachable => !is_first_call,
+        // Another VM would fare no better, however long it takes.
+        _ if error.is_outage() || error.kind == ErrorKind::Forbidden => true,
+        ErrorKind::Busy | ErrorKind::Locked | ErrorKind::NotOnHost if !is_first_call => {
+            now < after(attempt.placed_at, desired.create_timeout)
+        }
+        // An earlier request of ours may be what holds the VMID.
+        ErrorKind::VmidTaken | ErrorKind::Busy => attempt.unaccounted,
+        _ => false,
+    };
+    let why = format!("{}: {error}", op.doing());
+    match op {
+        _ if may_pass => return false,
+        // Whether that is the end is for the planner to say, once it has seen that the VM is off.
+        Op::Start => attempt.start_error = Some(why),
+        _ if attempt.stage == Stage::MayHaveBooted => return false,
+        _ if error.kind == ErrorKind::VmidTaken => attempt.discard = Some(Discard::VmidTaken),
+        _ => attempt.discard = Some(Discard::Failed(why)),
+    }
+    attempt.discard.is_some()
+}

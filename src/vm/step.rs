@@ -1,0 +1,84 @@
+//! What the planner can ask for. A step is exact: whoever carries it out chooses nothing.
+
+use std::time::Duration;
+
+use super::record::{Op, Record, SeedVolume};
+use crate::{
+    api::State,
+    bootstrap::Depth,
+    proxmox::{CloneOptions, Download, Host, Params, Power, Upid, VmRef, Vmid, Volid},
+    seed::Seed,
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Look(Query),
+    /// Go on with this record. It is stored before the next call, and at the end of the pass.
+    Note(Box<Record>),
+    Call(Op, Box<Call>),
+    /// End a task that is overdue.
+    Abort(Upid),
+    Rest(Rest),
+    /// Nothing of the machine is left in Proxmox.
+    Released,
+}
+
+/// Nothing more can be done now.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rest {
+    /// What the machine waits for. `None`: the record says it all.
+    pub state: Option<State>,
+    /// When to look again, if nothing happens before.
+    pub wake_in: Option<Duration>,
+    /// The VM never came up and cannot be made again, since it may have booted.
+    pub beyond_repair: bool,
+}
+
+impl Rest {
+    pub fn new(state: State, wake_in: Duration) -> Self {
+        Self { state: Some(state), wake_in: Some(wake_in), beyond_repair: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Query {
+    Inventory,
+    /// The configs of these candidates for the template, which may come from a cache.
+    Templates(Vec<VmRef>),
+    /// The PCI mappings of these names, and who holds their devices.
+    Devices(Vec<String>),
+    /// The live configs of VMs that may carry our marker.
+    Suspects(Vec<VmRef>),
+    /// The live config of the template.
+    Source(VmRef),
+    HasImage(Host, Volid),
+    IsFree(Vmid),
+    Vm(VmRef),
+    IsRunning(VmRef),
+    Task(Upid),
+    Guest(GuestQuery),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GuestQuery {
+    pub vm: VmRef,
+    pub addresses: bool,
+    /// `None`: no verdict is wanted.
+    pub depth: Option<Depth>,
+    pub overdue: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    Download { host: Host, volume: Volid, download: Download },
+    Clone { source: VmRef, new: VmRef, options: CloneOptions },
+    Create(VmRef, Params),
+    MoveDisk(VmRef, Params),
+    Configure(VmRef, Params),
+    Resize { vm: VmRef, disk: String, bytes: u64, digest: Option<String> },
+    /// Whether the seed holds the bootstrap data is in the volume's name.
+    Upload(SeedVolume, Seed),
+    DeleteVolume(Host, Volid),
+    Power(VmRef, Power),
+    Destroy(VmRef),
+}

@@ -1,0 +1,71 @@
+//! Choosing a host's storage for seeds, images and disks.
+
+use std::cmp::Reverse;
+
+use crate::{
+    api::{Reason, State},
+    proxmox::{Host, Inventory, StorageRow},
+};
+
+/// The storage that `capve setup` makes for seeds and images.
+const DEDICATED: &str = "capve";
+
+/// What a storage is wanted for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Seed,
+    Image,
+    Disk,
+}
+
+impl Purpose {
+    /// Proxmox's content type, and the field that names the storage.
+    fn content_and_field(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Seed => ("iso", "seedStorage"),
+            Self::Image => ("import", "source.image.storage"),
+            Self::Disk => ("images", "storage"),
+        }
+    }
+}
+
+/// The `named` storage if it serves, else a stable choice.
+pub fn choose<'a>(inventory: &'a Inventory, host: &Host, purpose: Purpose, named: Option<&str>) -> Result<&'a StorageRow, State> {
+    let (content, field) = purpose.content_and_field();
+    let here = || inventory.storages.iter().filter(|storage| storage.host == *host);
+    let serving = || here().filter(|storage| storage.takes(content));
+    let chosen = match named {
+        Some(name) => here().find(|storage| storage.name == name),
+        None if purpose == Purpose::Disk => {
+            serving().min_by_key(|storage| (!storage.available, Reverse(storage.free), &storage.name))
+        }
+        None => serving().min_by_key(|storage| (!storage.available, storage.name != DEDICATED, !storage.shared, &storage.name)),
+    };
+    match (chosen, named) {
+        (Some(storage), _) if !storage.takes(content) => Err(State::invalid(format!(
+            "{field}: storage {} does not take {content}; {}",
+            storage.name,
+            enable(storage, content)
+        ))),
+        (Some(storage), _) if !storage.available => {
+            Err(State::new(Reason::WaitingForCapacity, format!("storage {} is not active", storage.name)))
+        }
+        (Some(storage), _) => Ok(storage),
+        (None, Some(name)) => {
+            let others: Vec<_> = serving().map(|storage| storage.name.as_str()).collect();
+            Err(State::invalid(format!(
+                "{field}: there is no storage {name}, or the token lacks Datastore.Audit on it; for {content} it sees [{}]",
+                others.join(", ")
+            )))
+        }
+        (None, None) => {
+            let files = here().find(|storage| purpose != Purpose::Disk && (storage.takes("iso") || storage.takes("backup")));
+            let mend = files.map_or("add one, or give the token Datastore.Audit on it".into(), |storage| enable(storage, content));
+            Err(State::invalid(format!("{field}: the token sees no storage that takes {content}; {mend}")))
+        }
+    }
+}
+
+fn enable(storage: &StorageRow, content: &str) -> String {
+    format!("run `pvesm set {} --content {},{content}`, or name another", storage.name, storage.content.join(","))
+}
