@@ -33,6 +33,10 @@ pub const RECORD_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/record"
 /// Set by a person, to let go of a VM that cannot be removed.
 pub const ABANDON_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/abandon";
 
+/// The name of the credentials Secret in use, so that clean-up can find it when the spec no longer says.
+/// It is empty for the Secret given at install.
+pub const CREDENTIALS_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/credentials";
+
 /// Keeps one of our objects until what it stands for is gone.
 pub const FINALIZER: &str = "pve.infrastructure.cluster.x-k8s.io/cleanup";
 

@@ -41,6 +41,7 @@ pub struct ClusterSpec {
 #[serde(default)]
 pub struct ClusterStatus {
     pub initialization: ClusterInitialization,
+    pub conditions: Vec<Condition>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,6 +52,10 @@ pub struct ClusterInitialization {
 }
 
 impl Cluster {
+    pub fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
+
     pub fn initialization(&self) -> ClusterInitialization {
         self.status.as_ref().map(|status| status.initialization.clone()).unwrap_or_default()
     }
@@ -80,9 +85,27 @@ pub struct Bootstrap {
 pub struct MachineStatus {
     pub node_ref: Option<Named>,
     pub conditions: Vec<Condition>,
+    pub deprecated: Deprecated,
+}
+
+/// Where the failure of a provider on the older contract shows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Deprecated {
+    pub v1beta1: V1Beta1Failure,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct V1Beta1Failure {
+    pub failure_message: Option<String>,
 }
 
 impl Machine {
+    pub fn failure_message(&self) -> Option<&str> {
+        self.status.as_ref()?.deprecated.v1beta1.failure_message.as_deref()
+    }
+
     pub fn has_node(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.node_ref.is_some())
     }

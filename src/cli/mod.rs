@@ -2,6 +2,7 @@
 
 mod completions;
 mod diagnose;
+mod run;
 mod setup;
 
 use std::process::ExitCode;
@@ -18,6 +19,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the controller
+    Run(run::Args),
     /// Print the CustomResourceDefinitions
     Crds,
     Diagnose(diagnose::Args),
@@ -28,6 +31,7 @@ enum Command {
 impl Cli {
     pub async fn run(self) -> ExitCode {
         match self.command {
+            Command::Run(args) => args.run().await,
             Command::Crds => crds(),
             Command::Diagnose(args) => args.run().await,
             Command::Setup(args) => print(&args.script()),

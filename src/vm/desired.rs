@@ -78,7 +78,11 @@ pub struct Desired {
 }
 
 impl Desired {
-    pub fn new(identity: Identity, machine: &PveMachineSpec, cluster: &PveClusterSpec) -> Result<Self, State> {
+    pub fn new(
+        identity: Identity,
+        machine: &PveMachineSpec,
+        cluster: &PveClusterSpec,
+    ) -> Result<Self, State> {
         let settings = &machine.settings;
         let source = Source::new(machine).map_err(State::invalid)?;
         let from_image = matches!(source, Source::Image(_));
@@ -88,9 +92,21 @@ impl Desired {
             hardware: Hardware::new(settings, from_image).map_err(State::invalid)?,
             network: Network::new(settings, cluster, from_image).map_err(State::invalid)?,
             hosts: HostRules::new(&identity, &settings.hosts, cluster),
-            max_memory_percent: cluster.placement.as_ref().and_then(|rules| rules.max_memory_percent).unwrap_or(100).into(),
-            vmids: settings.vmid_range.or(cluster.vmid_range).map_or(DEFAULT_VMIDS, |range| range.start..=range.end),
-            resource_pool: settings.resource_pool.as_ref().or(cluster.resource_pool.as_ref()).map(ToString::to_string),
+            max_memory_percent: cluster
+                .placement
+                .as_ref()
+                .and_then(|rules| rules.max_memory_percent)
+                .unwrap_or(100)
+                .into(),
+            vmids: settings
+                .vmid_range
+                .or(cluster.vmid_range)
+                .map_or(DEFAULT_VMIDS, |range| range.start..=range.end),
+            resource_pool: settings
+                .resource_pool
+                .as_ref()
+                .or(cluster.resource_pool.as_ref())
+                .map(ToString::to_string),
             seed_storage: cluster.seed_storage.as_ref().map(Name::to_string),
             region: cluster.region.as_ref().map(Name::to_string),
             tags: settings.tags.iter().map(|tag| tag.as_str().to_ascii_lowercase()).collect(),
@@ -109,7 +125,9 @@ impl Desired {
 }
 
 fn timeout(field: &str, given: Option<Span>, default: Duration) -> Result<Duration, State> {
-    given.map_or(Ok(default), |span| span.duration()).map_err(|mend| State::invalid(format!("timeouts.{field} {mend}")))
+    given
+        .map_or(Ok(default), |span| span.duration())
+        .map_err(|mend| State::invalid(format!("timeouts.{field} {mend}")))
 }
 
 /// An object's name as one DNS label. A long one keeps its end, where Cluster API puts what is unique.

@@ -58,7 +58,10 @@ impl Hardware {
             cores: cpu.cores.or(from_image.then_some(2)),
             // Else `cores: 2` on a template with two sockets would make four.
             sockets: cpu.sockets.or(cpu.cores.map(|_| 1)),
-            cpu_model: cpu.model.map(|model| model.to_string()).or(from_image.then(|| "x86-64-v2-AES".into())),
+            cpu_model: cpu
+                .model
+                .map(|model| model.to_string())
+                .or(from_image.then(|| "x86-64-v2-AES".into())),
             memory: optional("memory.size", memory.size)?.or(from_image.then_some(4 * GIB)),
             balloon: optional("memory.minimum", memory.minimum)?,
             firmware: settings.firmware,
@@ -88,7 +91,10 @@ impl Hardware {
     }
 
     fn is_q35_with(&self, template: &VmConfig) -> bool {
-        self.machine_type.as_deref().or(template.get("machine")).is_some_and(|machine| machine.contains("q35"))
+        self.machine_type
+            .as_deref()
+            .or(template.get("machine"))
+            .is_some_and(|machine| machine.contains("q35"))
     }
 
     /// Refuses what Proxmox would refuse only after the disks are copied.
@@ -106,9 +112,17 @@ impl Hardware {
 
 /// The disk and controller of a VM made from an image. The rest is set as on a clone.
 pub fn for_import(hardware: &Hardware, image: &Volid, storage: &str) -> Params {
-    let disk = new_disk(storage, 0).with("import-from", image).with("iothread", 1).with_if("format", hardware.root_format);
-    let fixed = [("scsihw", "virtio-scsi-single"), ("boot", "order=scsi0"), ("ostype", "l26"), ("serial0", "socket")];
-    fixed.into_iter().map(|(key, value)| (key.into(), value.into())).chain([("scsi0".into(), disk.to_string())]).collect()
+    let disk = new_disk(storage, 0)
+        .with("import-from", image)
+        .with("iothread", 1)
+        .with_if("format", hardware.root_format);
+    let fixed =
+        [("scsihw", "virtio-scsi-single"), ("boot", "order=scsi0"), ("ostype", "l26"), ("serial0", "socket")];
+    fixed
+        .into_iter()
+        .map(|(key, value)| (key.into(), value.into()))
+        .chain([("scsi0".into(), disk.to_string())])
+        .collect()
 }
 
 /// Everything to set before first boot. Made again from a config that has some of it, it adds nothing twice.
@@ -118,7 +132,10 @@ pub fn first_changes(desired: &Desired, uuid: Uuid, vm: &Vm) -> Params {
     let mib = |bytes: u64| bytes / MIB;
     let memory = hardware.memory_with(config);
     let inherited_balloon = config.get("balloon").and_then(|balloon| balloon.parse::<u64>().ok());
-    if hardware.balloon.is_none() && hardware.memory.is_some() && inherited_balloon.is_some_and(|minimum| minimum > 0) {
+    if hardware.balloon.is_none()
+        && hardware.memory.is_some()
+        && inherited_balloon.is_some_and(|minimum| minimum > 0)
+    {
         delete.push("balloon".into());
     }
     if hardware.cores.is_some() && config.get("vcpus").is_some() {
@@ -133,11 +150,22 @@ pub fn first_changes(desired: &Desired, uuid: Uuid, vm: &Vm) -> Params {
         ("onboot", Some("0".into())),
         ("cores", hardware.cores.map(|cores| cores.to_string())),
         ("sockets", hardware.sockets.map(|sockets| sockets.to_string())),
-        ("cpu", hardware.cpu_model.as_ref().map(|model| config.properties("cpu").with_main("cputype", model).to_string())),
+        (
+            "cpu",
+            hardware
+                .cpu_model
+                .as_ref()
+                .map(|model| config.properties("cpu").with_main("cputype", model).to_string()),
+        ),
         ("memory", hardware.memory.map(|_| mib(memory).to_string())),
         ("balloon", hardware.balloon.map(|minimum| mib(minimum).to_string())),
         ("machine", hardware.machine_type.clone()),
-        ("bios", hardware.firmware.map(|firmware| if firmware == Firmware::Uefi { "ovmf" } else { "seabios" }.into())),
+        (
+            "bios",
+            hardware
+                .firmware
+                .map(|firmware| if firmware == Firmware::Uefi { "ovmf" } else { "seabios" }.into()),
+        ),
         ("tags", (!desired.tags.is_empty()).then(|| retagged(config, &[], &desired.tags))),
         ("delete", (!delete.is_empty()).then(|| delete.join(","))),
     ];
@@ -159,7 +187,8 @@ fn drive_changes(hardware: &Hardware, config: &VmConfig) -> Params {
         params.insert("efidisk0".into(), format!("{storage}:1,efitype=4m,pre-enrolled-keys=0"));
     }
     let bus = if has_virtio_scsi(config) { "scsi" } else { "virtio" };
-    let is_new = |disk: &&DataDisk| !drives.iter().any(|drive| drive.properties.get("serial") == Some(&disk.serial));
+    let is_new =
+        |disk: &&DataDisk| !drives.iter().any(|drive| drive.properties.get("serial") == Some(&disk.serial));
     for (key, disk) in free_keys(config, bus).zip(hardware.data_disks.iter().filter(is_new)) {
         let volume = new_disk(disk.storage.as_deref().unwrap_or(storage), disk.size.div_ceil(GIB));
         params.insert(key, volume.with("serial", &disk.serial).to_string());
@@ -174,7 +203,8 @@ fn device_changes(hardware: &Hardware, config: &VmConfig) -> Params {
         found.map(|index| attached.swap_remove(index)).is_none()
     };
     let value = |device: &PciDevice| {
-        let properties = Properties::default().with("mapping", &device.mapping).with_if("mdev", device.mdev.as_ref());
+        let properties =
+            Properties::default().with("mapping", &device.mapping).with_if("mdev", device.mdev.as_ref());
         properties.with_if("pcie", device.pcie.map(u8::from)).to_string()
     };
     free_keys(config, "hostpci").zip(hardware.devices.iter().filter(is_new).map(value)).collect()
@@ -202,7 +232,11 @@ pub fn seed_drive(config: &VmConfig) -> String {
     // Cloud kernels have no driver for q35's AHCI, and miss an IDE drive at an OVMF boot.
     let avoid_ide = Hardware::default().is_q35_with(config) || config.get("bios") == Some("ovmf");
     let preferred = (avoid_ide && has_virtio_scsi(config)).then_some("scsi30");
-    let free = preferred.into_iter().chain(["ide2", "ide0"]).filter(|key| config.get(key).is_none()).map(str::to_owned);
+    let free = preferred
+        .into_iter()
+        .chain(["ide2", "ide0"])
+        .filter(|key| config.get(key).is_none())
+        .map(str::to_owned);
     let existing = config.drives().into_iter().filter(Drive::is_cdrom).map(|drive| drive.key);
     existing.chain(free).chain(free_keys(config, "sata")).next().unwrap_or_default()
 }
@@ -231,7 +265,8 @@ mod tests {
             "source": {"template": {"vmid": 9000}}, "cpu": {"cores": 4}, "memory": {"size": "8G"}, "firmware": "UEFI",
             "dataDisks": [{"name": "data", "size": "1500Mi"}], "pciDevices": [{"mapping": "gpu"}], "tags": ["Team-A"],
         });
-        let desired = Desired::new(Default::default(), &from_value(spec).unwrap(), &Default::default()).unwrap();
+        let desired =
+            Desired::new(Default::default(), &from_value(spec).unwrap(), &Default::default()).unwrap();
         let at = VmRef { host: "pve1".into(), vmid: Vmid(1001) };
         first_changes(&desired, Uuid::nil(), &Vm { at, config: config.iter().copied().collect() })
     }
@@ -266,9 +301,16 @@ mod tests {
 
     #[test]
     fn a_repeat_allocates_nothing_twice() {
-        let done = [("scsi2", "tank:vm-1001-disk-1,serial=data"), ("efidisk0", "tank:vm-1001-disk-2"), ("hostpci0", "mapping=gpu")];
+        let done = [
+            ("scsi2", "tank:vm-1001-disk-1,serial=data"),
+            ("efidisk0", "tank:vm-1001-disk-2"),
+            ("hostpci0", "mapping=gpu"),
+        ];
         let params = changes(&[&TEMPLATE[..], &done].concat());
-        assert!(!params.values().any(|value| value.starts_with("tank:") || value.contains("mapping")), "{params:?}");
+        assert!(
+            !params.values().any(|value| value.starts_with("tank:") || value.contains("mapping")),
+            "{params:?}"
+        );
     }
 
     #[test]

@@ -17,22 +17,25 @@ pub struct Claim {
     pub active: bool,
     /// Its disks are still being copied.
     pub making: bool,
-    pub downloading: Option<Volid>,
+    pub image: Option<Volid>,
+    pub downloading: bool,
 }
 
 impl Ledger {
     pub fn enter(&mut self, record: &Record) {
         let Some(vm) = &record.vm else { return self.forget(&record.owner) };
-        let downloading = match (&vm.request, &vm.origin) {
-            (Some(request), Some(Origin::Image { volume, .. })) if request.op == Op::Download => Some(volume.clone()),
+        let image = match &vm.origin {
+            Some(Origin::Image { volume, .. }) => Some(volume.clone()),
             _ => None,
         };
         let claim = Claim {
             at: vm.at.clone(),
             share: vm.share.clone(),
-            active: vm.discard.is_none() && vm.boot.as_ref().is_none_or(|boot| boot.seen.presence == Presence::Running),
+            active: vm.discard.is_none()
+                && vm.boot.as_ref().is_none_or(|boot| boot.seen.presence == Presence::Running),
             making: vm.discard.is_none() && vm.stage == Stage::Placed,
-            downloading,
+            image,
+            downloading: vm.request.as_ref().is_some_and(|request| request.op == Op::Download),
         };
         self.0.insert(record.owner.clone(), claim);
     }
@@ -42,6 +45,11 @@ impl Ledger {
         if !self.0.contains_key(&record.owner) {
             self.enter(record);
         }
+    }
+
+    /// Enters a download that is planned, and not yet in the record.
+    pub fn enter_download(&mut self, owner: &str) {
+        self.0.get_mut(owner).into_iter().for_each(|claim| claim.downloading = true);
     }
 
     pub fn forget(&mut self, owner: &str) {

@@ -45,7 +45,8 @@ pub struct Setback {
 impl Pace {
     pub fn set_back(&mut self, state: State, now: Timestamp) {
         let count = self.setback.as_ref().map_or(0, |setback| setback.count).saturating_add(1);
-        self.setback = Some(Setback { state, retry_at: after(now, back_off(count, FIRST_RETRY, SLOWEST_RETRY)), count });
+        self.setback =
+            Some(Setback { state, retry_at: after(now, back_off(count, FIRST_RETRY, SLOWEST_RETRY)), count });
     }
 }
 

@@ -29,6 +29,6 @@ pub use self::{
     drive::{Keeper, Outcome, Pass},
     memory::Memory,
     record::{Record, RecordError},
-    site::{Environment, INVENTORY_PERIOD, Site, Sites, Snapshot},
+    site::{Environment, INVENTORY_PERIOD, Site, Sites, Snapshot, Waker},
     step::Rest,
 };

@@ -59,10 +59,12 @@ impl Network {
             nics.push(Nic::default());
         }
         let names: Vec<_> = nics.iter().enumerate().map(|(index, nic)| nic.name(index)).collect();
-        if let Some((_, name)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
+        if let Some((_, name)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name))
+        {
             return Err(format!("interfaces: two are named {name}; give each its own name"));
         }
-        let endpoint = cluster.control_plane_endpoint.as_ref().and_then(|endpoint| endpoint.host()?.parse().ok());
+        let endpoint =
+            cluster.control_plane_endpoint.as_ref().and_then(|endpoint| endpoint.host()?.parse().ok());
         Ok(Self { nics, nameservers: addresses("nameservers", &cluster.nameservers)?, endpoint })
     }
 
@@ -74,7 +76,9 @@ impl Network {
     /// The `net<n>` keys to set, and those to delete.
     pub fn changes(&self, config: &VmConfig) -> (Params, Vec<String>) {
         let existing = config.indexed("net");
-        let wanted = (0..).zip(&self.nics).map(|(n, nic)| (format!("net{n}"), nic.device(existing.get(&n)).to_string()));
+        let wanted = (0..)
+            .zip(&self.nics)
+            .map(|(n, nic)| (format!("net{n}"), nic.device(existing.get(&n)).to_string()));
         let surplus = existing.keys().filter(|n| !self.nics.is_empty() && **n as usize >= self.nics.len());
         (wanted.collect(), surplus.map(|n| format!("net{n}")).collect())
     }
@@ -92,8 +96,15 @@ impl Network {
                 dhcp4: nic.spec.dhcp4.unwrap_or(own().next().is_none()),
                 dhcp6: nic.spec.dhcp6.unwrap_or(false),
                 addresses: own().map(|lease| lease.address).collect(),
-                routes: own().filter_map(|lease| default_route(lease, leases)).chain(nic.routes.clone()).collect(),
-                nameservers: if nic.nameservers.is_empty() { self.nameservers.clone() } else { nic.nameservers.clone() },
+                routes: own()
+                    .filter_map(|lease| default_route(lease, leases))
+                    .chain(nic.routes.clone())
+                    .collect(),
+                nameservers: if nic.nameservers.is_empty() {
+                    self.nameservers.clone()
+                } else {
+                    nic.nameservers.clone()
+                },
             }
         };
         seed::Network { interfaces: macs(config).into_iter().enumerate().map(interface).collect() }
@@ -102,8 +113,11 @@ impl Network {
     /// The machine's own addresses among those that its guest reports: no pod's, no VIP, none link-local.
     pub fn own_addresses(&self, macs: &[String], reported: &[GuestInterface]) -> Vec<IpAddr> {
         let mut own = Vec::new();
-        for interface in macs.iter().flat_map(|mac| reported.iter().filter(move |found| found.mac.as_ref() == Some(mac))) {
-            let routable = interface.addresses.iter().filter(|(ip, _)| is_routable(ip) && Some(*ip) != self.endpoint);
+        for interface in
+            macs.iter().flat_map(|mac| reported.iter().filter(move |found| found.mac.as_ref() == Some(mac)))
+        {
+            let routable =
+                interface.addresses.iter().filter(|(ip, _)| is_routable(ip) && Some(*ip) != self.endpoint);
             // kube-vip adds each Service's address as a /32, beside the interface's own.
             let has_subnet = routable.clone().any(|(ip, prefix)| ip.is_ipv4() && *prefix != Some(32));
             let is_vip = |ip: &IpAddr, prefix: Option<u64>| has_subnet && ip.is_ipv4() && prefix == Some(32);
@@ -136,7 +150,11 @@ impl Nic {
         let existing = existing.cloned().unwrap_or_default();
         let (old_model, mac) = existing.model_and_mac().unzip();
         let model = model.as_ref().map(Name::as_str).or(old_model).unwrap_or("virtio");
-        let mut device = existing.clone().without(old_model.unwrap_or_default()).with_main("model", model).with_if("macaddr", mac);
+        let mut device = existing
+            .clone()
+            .without(old_model.unwrap_or_default())
+            .with_main("model", model)
+            .with_if("macaddr", mac);
         // The template's VLAN belongs to the template's bridge.
         if let Some(bridge) = bridge {
             device = device.without("tag").with("bridge", bridge);
@@ -149,13 +167,20 @@ impl Nic {
 
 /// The MAC addresses of a VM's NICs, in order and in lower case.
 pub fn macs(config: &VmConfig) -> Vec<String> {
-    config.indexed("net").values().filter_map(|nic| Some(nic.model_and_mac()?.1.to_ascii_lowercase())).collect()
+    config
+        .indexed("net")
+        .values()
+        .filter_map(|nic| Some(nic.model_and_mac()?.1.to_ascii_lowercase()))
+        .collect()
 }
 
 fn default_route(lease: &Lease, all: &[Lease]) -> Option<seed::Route> {
     let via = lease.gateway?;
-    let rivals = || all.iter().filter(|other| other.gateway.is_some_and(|gateway| gateway.is_ipv4() == via.is_ipv4()));
-    let first = rivals().find(|other| other.default_route == Some(true)).or(rivals().find(|other| other.default_route.is_none()));
+    let rivals =
+        || all.iter().filter(|other| other.gateway.is_some_and(|gateway| gateway.is_ipv4() == via.is_ipv4()));
+    let first = rivals()
+        .find(|other| other.default_route == Some(true))
+        .or(rivals().find(|other| other.default_route.is_none()));
     let everything = IpNet::new(via, 0).ok()?.trunc();
     let route = seed::Route { to: everything, via: Some(via), metric: lease.metric };
     lease.default_route.unwrap_or(first == Some(lease)).then_some(route)
@@ -170,7 +195,9 @@ fn is_routable(ip: &IpAddr) -> bool {
 }
 
 pub fn address(field: &str, ip: &Ip) -> Result<IpAddr, String> {
-    ip.as_str().parse().map_err(|_| format!("{field}: {:?} is not an IP address, such as 192.0.2.1", ip.as_str()))
+    ip.as_str()
+        .parse()
+        .map_err(|_| format!("{field}: {:?} is not an IP address, such as 192.0.2.1", ip.as_str()))
 }
 
 fn addresses(field: &str, ips: &[Ip]) -> Result<Vec<IpAddr>, String> {
@@ -179,7 +206,9 @@ fn addresses(field: &str, ips: &[Ip]) -> Result<Vec<IpAddr>, String> {
 
 fn route(route: &Route) -> Result<seed::Route, String> {
     let to = route.to.as_str();
-    let to: IpNet = to.parse().map_err(|_| format!("interfaces.routes.to: {to:?} is not a network, such as 198.51.100.0/24"))?;
+    let to: IpNet = to
+        .parse()
+        .map_err(|_| format!("interfaces.routes.to: {to:?} is not a network, such as 198.51.100.0/24"))?;
     let via = route.via.as_ref().map(|via| address("interfaces.routes.via", via)).transpose()?;
     if via.is_some_and(|via| via.is_ipv4() != to.addr().is_ipv4()) {
         return Err(format!("interfaces.routes.via: the gateway to {to} must be of the same IP family"));
@@ -199,9 +228,12 @@ mod tests {
     }
 
     fn two_nics() -> VmConfig {
-        [("net0", "virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1,tag=5"), ("net1", "e1000=BC:24:11:00:00:02,bridge=vmbr1")]
-            .into_iter()
-            .collect()
+        [
+            ("net0", "virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1,tag=5"),
+            ("net1", "e1000=BC:24:11:00:00:02,bridge=vmbr1"),
+        ]
+        .into_iter()
+        .collect()
     }
 
     #[test]
@@ -219,8 +251,11 @@ mod tests {
             {"interface": 0, "address": "2001:db8::5/64", "gateway": "2001:db8::1"},
             {"interface": 1, "address": "198.51.100.5/24", "gateway": "198.51.100.1"},
         ]);
-        let guest = network(json!([{}, {}])).for_guest(&two_nics(), &from_value::<Vec<Lease>>(leases).unwrap());
-        let routes = |index: usize| guest.interfaces[index].routes.iter().map(|route| route.to.to_string()).collect::<Vec<_>>();
+        let guest =
+            network(json!([{}, {}])).for_guest(&two_nics(), &from_value::<Vec<Lease>>(leases).unwrap());
+        let routes = |index: usize| {
+            guest.interfaces[index].routes.iter().map(|route| route.to.to_string()).collect::<Vec<_>>()
+        };
         assert_eq!(routes(0), ["0.0.0.0/0", "::/0"]);
         assert!(routes(1).is_empty() && !guest.interfaces[0].dhcp4);
     }
@@ -230,11 +265,18 @@ mod tests {
         let interface = |mac: &str, addresses: &[&str]| GuestInterface {
             name: String::new(),
             mac: Some(mac.into()),
-            addresses: addresses.iter().map(|net| net.parse::<IpNet>().unwrap()).map(|net| (net.addr(), Some(net.prefix_len().into()))).collect(),
+            addresses: addresses
+                .iter()
+                .map(|net| net.parse::<IpNet>().unwrap())
+                .map(|net| (net.addr(), Some(net.prefix_len().into())))
+                .collect(),
         };
         let reported = [
             interface("aa:00:00:00:00:00", &["10.244.0.1/24"]),
-            interface("bc:24:11:00:00:01", &["192.0.2.100/24", "192.0.2.5/24", "192.0.2.200/32", "fe80::1/64", "2001:db8::5/128"]),
+            interface(
+                "bc:24:11:00:00:01",
+                &["192.0.2.100/24", "192.0.2.5/24", "192.0.2.200/32", "fe80::1/64", "2001:db8::5/128"],
+            ),
         ];
         let own = network(json!([])).own_addresses(&macs(&two_nics()), &reported);
         assert_eq!(own.iter().map(IpAddr::to_string).collect::<Vec<_>>(), ["192.0.2.5", "2001:db8::5"]);

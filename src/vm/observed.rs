@@ -33,6 +33,8 @@ pub struct Observed {
     pub is_running: Option<bool>,
     /// The error: the task's host does not answer.
     pub task: Option<Result<TaskState, Error>>,
+    /// The task has been told to end.
+    pub aborted: bool,
     pub visit: Option<Visit>,
 }
 

@@ -96,15 +96,17 @@ pub fn ownership<'a>(record: &Record, attempt: &Attempt, sighting: &'a Sighting)
         Sighting::Free => Ownership::Absent,
         Sighting::Vm(vm) => match Marker::of(vmid, &vm.config).filter(|marker| marker.is_of(record)) {
             Some(marker) => Ownership::Ours(vm, marker),
-            None => doubt(record, attempt, vm).map_or(Ownership::Foreign, |why| undetermined(Reason::VMOwnershipUnclear, why)),
+            None => doubt(record, attempt, vm)
+                .map_or(Ownership::Foreign, |why| undetermined(Reason::VMOwnershipUnclear, why)),
         },
         Sighting::Hidden(error) if may_exist => {
             let reason = State::from(error.clone()).reason;
             undetermined(reason, format!("VMID {vmid} is taken, but the VM cannot be read: {error}"))
         }
-        Sighting::HostDown(host) if may_exist => {
-            undetermined(Reason::HostUnreachable, format!("VM {vmid} is on host {host}, which does not answer"))
-        }
+        Sighting::HostDown(host) if may_exist => undetermined(
+            Reason::HostUnreachable,
+            format!("VM {vmid} is on host {host}, which does not answer"),
+        ),
         Sighting::Container | Sighting::Hidden(_) | Sighting::HostDown(_) => Ownership::Foreign,
     }
 }
@@ -130,7 +132,9 @@ fn doubt(record: &Record, attempt: &Attempt, vm: &Vm) -> Option<String> {
     let is_copy = description.lines().any(|line| Marker::parse(line).is_some());
     (has_our_uuid && !is_copy && !config.flag("template")).then(|| {
         let marker = Marker::new(record, *vmid, attempt.stage >= Stage::StartRequested);
-        format!("{at} has this machine's UUID, but its marker is gone. Put this line back in its notes: {marker}")
+        format!(
+            "{at} has this machine's UUID, but its marker is gone. Put this line back in its notes: {marker}"
+        )
     })
 }
 
@@ -142,7 +146,8 @@ mod tests {
 
     const UUID: &str = "6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11";
     /// The released form, which must be read by every later release.
-    const MARKER: &str = "capve: uuid=6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11 vmid=1001 machine=ns/m start=requested";
+    const MARKER: &str =
+        "capve: uuid=6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11 vmid=1001 machine=ns/m start=requested";
 
     fn judge(unaccounted: bool, config: &[(&str, &str)]) -> &'static str {
         let record = Record::new("ns/m".into(), UUID.parse().unwrap());
@@ -160,13 +165,19 @@ mod tests {
     #[test]
     fn the_marker_survives_notes_around_it() {
         assert_eq!(Marker::parse(MARKER).unwrap().to_string(), MARKER);
-        assert_eq!(judge(false, &[("description", &format!("my notes\r\n  {MARKER} later=key\r\nmore"))]), "ours");
+        assert_eq!(
+            judge(false, &[("description", &format!("my notes\r\n  {MARKER} later=key\r\nmore"))]),
+            "ours"
+        );
     }
 
     #[test]
     fn copies_namesakes_and_templates_are_foreign() {
         let smbios = format!("uuid={UUID}");
-        assert_eq!(judge(true, &[("description", &MARKER.replace("1001", "1002")), ("smbios1", &smbios)]), "foreign");
+        assert_eq!(
+            judge(true, &[("description", &MARKER.replace("1001", "1002")), ("smbios1", &smbios)]),
+            "foreign"
+        );
         assert_eq!(judge(true, &[("description", &MARKER.replace("6f1c", "0000"))]), "foreign");
         assert_eq!(judge(true, &[("description", MARKER), ("template", "1")]), "foreign");
         assert_eq!(judge(true, &[("name", "m")]), "foreign");

@@ -77,7 +77,8 @@ pub fn place(desired: &Desired, survey: Survey<'_>, failed: &[Host]) -> Result<P
     let load = |host: &Host| loads.get(host).cloned().unwrap_or_default();
     let siblings_in_domain = |host: &Host| -> usize {
         let domain = desired.hosts.domain_of(host);
-        let others = loads.iter().filter(|(other, _)| domain.is_some() && desired.hosts.domain_of(other) == domain);
+        let others =
+            loads.iter().filter(|(other, _)| domain.is_some() && desired.hosts.domain_of(other) == domain);
         others.map(|(_, load)| load.siblings).sum()
     };
     let (mut fits, mut refusals) = (Vec::new(), Vec::new());
@@ -90,7 +91,13 @@ pub fn place(desired: &Desired, survey: Survey<'_>, failed: &[Host]) -> Result<P
     let best = fits.into_iter().min_by_key(|Fit { placement: Placement { host, .. }, roomy }| {
         let load = load(host);
         let free = i128::from(inventory.hosts[host].memory.unwrap_or(0)) - i128::from(load.memory);
-        (failed.iter().rposition(|other| other == host), !roomy, siblings_in_domain(host), load.siblings, Reverse(free))
+        (
+            failed.iter().rposition(|other| other == host),
+            !roomy,
+            siblings_in_domain(host),
+            load.siblings,
+            Reverse(free),
+        )
     });
     best.map(|fit| fit.placement).ok_or_else(|| explain(desired, inventory, refusals))
 }
@@ -111,7 +118,13 @@ fn loads<'a>(desired: &Desired, survey: Survey<'a>) -> BTreeMap<&'a Host, Load> 
     loads
 }
 
-fn fit(desired: &Desired, survey: Survey<'_>, copies: &[&Vm], host: &Host, load: &Load) -> Result<Fit, State> {
+fn fit(
+    desired: &Desired,
+    survey: Survey<'_>,
+    copies: &[&Vm],
+    host: &Host,
+    load: &Load,
+) -> Result<Fit, State> {
     let (inventory, hardware) = (survey.inventory, &desired.hardware);
     if !inventory.is_online(host) {
         return Err(State::new(Reason::HostUnreachable, "offline"));
@@ -122,10 +135,17 @@ fn fit(desired: &Desired, survey: Survey<'_>, copies: &[&Vm], host: &Host, load:
         Source::Template(_, mode) => {
             let template = template_for(desired, copies, host, inventory)?;
             let root = template.config.root_disk();
-            let (own, size) = (root.as_ref().and_then(|disk| disk.volume()), root.map_or(0, |disk| disk.size_bytes()));
+            let (own, size) =
+                (root.as_ref().and_then(|disk| disk.volume()), root.map_or(0, |disk| disk.size_bytes()));
             let named = hardware.storage.as_deref().filter(|_| *mode == CloneMode::Full);
-            let disks = storage::choose(inventory, host, Purpose::Disk, named.or(own.as_ref().map(Volid::storage)))?;
-            (Origin::Template(template.at.clone()), &template.config, disks, if *mode == CloneMode::Full { size } else { 0 })
+            let disks =
+                storage::choose(inventory, host, Purpose::Disk, named.or(own.as_ref().map(Volid::storage)))?;
+            (
+                Origin::Template(template.at.clone()),
+                &template.config,
+                disks,
+                if *mode == CloneMode::Full { size } else { 0 },
+            )
         }
         Source::Image(image) => {
             let files = storage::choose(inventory, host, Purpose::Image, image.storage.as_deref())?;
@@ -139,7 +159,12 @@ fn fit(desired: &Desired, survey: Survey<'_>, copies: &[&Vm], host: &Host, load:
         group: desired.identity.group.clone(),
         memory: hardware.memory_with(template),
         disk: hardware.root_size_with(template),
-        devices: hardware.devices.iter().filter(|device| device.mdev.is_none()).map(|device| device.mapping.to_string()).collect(),
+        devices: hardware
+            .devices
+            .iter()
+            .filter(|device| device.mdev.is_none())
+            .map(|device| device.mapping.to_string())
+            .collect(),
     };
     check_size(desired, inventory, host, template, load)?;
     check_devices(desired, survey, host, &share)?;
@@ -152,9 +177,16 @@ fn fit(desired: &Desired, survey: Survey<'_>, copies: &[&Vm], host: &Host, load:
     Ok(Fit { placement: Placement { host: host.clone(), origin, share }, roomy })
 }
 
-fn template_for<'a>(desired: &Desired, copies: &[&'a Vm], host: &Host, inventory: &Inventory) -> Result<&'a Vm, State> {
+fn template_for<'a>(
+    desired: &Desired,
+    copies: &[&'a Vm],
+    host: &Host,
+    inventory: &Inventory,
+) -> Result<&'a Vm, State> {
     let template = source::copy_for(host, copies, inventory).ok_or_else(|| {
-        State::invalid("no copy of the template, whose volumes (ISOs included) are on storage that is not shared")
+        State::invalid(
+            "no copy of the template, whose volumes (ISOs included) are on storage that is not shared",
+        )
     })?;
     if template.config.root_disk().is_none() {
         return Err(State::invalid(format!("source.template: {} has no disk", template.at)));
@@ -165,14 +197,22 @@ fn template_for<'a>(desired: &Desired, copies: &[&'a Vm], host: &Host, inventory
     Ok(template)
 }
 
-fn check_size(desired: &Desired, inventory: &Inventory, host: &Host, template: &VmConfig, load: &Load) -> Result<(), State> {
+fn check_size(
+    desired: &Desired,
+    inventory: &Inventory,
+    host: &Host,
+    template: &VmConfig,
+    load: &Load,
+) -> Result<(), State> {
     let (row, percent) = (&inventory.hosts[host], desired.max_memory_percent);
     let (cpus, memory) = (desired.hardware.cpus_with(template), desired.hardware.memory_with(template));
     if let Some(has) = row.cpus.filter(|has| *has < cpus) {
         return Err(State::invalid(format!("cpu: {cpus} are wanted, and it has {has}")));
     }
     match row.memory {
-        Some(total) if percent > 0 && load.memory.saturating_add(memory) > total.saturating_mul(percent) / 100 => {
+        Some(total)
+            if percent > 0 && load.memory.saturating_add(memory) > total.saturating_mul(percent) / 100 =>
+        {
             let [used, memory, total] = [load.memory, memory, total].map(show_size);
             Err(full(format!("{used} of memory in use + {memory} wanted is above {percent}% of {total}")))
         }
@@ -182,7 +222,12 @@ fn check_size(desired: &Desired, inventory: &Inventory, host: &Host, template: &
 
 fn check_room(storage: &StorageRow, wanted: u64) -> Result<(), State> {
     match storage.free.filter(|free| *free < wanted) {
-        Some(free) => Err(full(format!("storage {} has {} free, and {} is wanted", storage.name, show_size(free), show_size(wanted)))),
+        Some(free) => Err(full(format!(
+            "storage {} has {} free, and {} is wanted",
+            storage.name,
+            show_size(free),
+            show_size(wanted)
+        ))),
         None => Ok(()),
     }
 }
@@ -190,12 +235,18 @@ fn check_room(storage: &StorageRow, wanted: u64) -> Result<(), State> {
 fn check_devices(desired: &Desired, survey: Survey<'_>, host: &Host, share: &Share) -> Result<(), State> {
     for mapping in desired.hardware.devices.iter().map(|device| device.mapping.as_str()) {
         let known = survey.devices.mappings.iter().find(|known| known.id == mapping).ok_or_else(|| {
-            State::invalid(format!("pciDevices: there is no mapping {mapping}, or the token lacks Mapping.Use on it"))
+            State::invalid(format!(
+                "pciDevices: there is no mapping {mapping}, or the token lacks Mapping.Use on it"
+            ))
         })?;
-        let has = *known.devices.get(host).ok_or_else(|| State::invalid(format!("no device of the mapping {mapping}")))?;
+        let has = *known
+            .devices
+            .get(host)
+            .ok_or_else(|| State::invalid(format!("no device of the mapping {mapping}")))?;
         let count = |devices: &[String]| devices.iter().filter(|device| *device == mapping).count();
         let holders = survey.devices.holders.iter().filter(|vm| vm.at.host == *host);
-        let mut held: BTreeMap<_, _> = holders.map(|vm| (vm.at.vmid, count(&mapped_devices(&vm.config).collect::<Vec<_>>()))).collect();
+        let mut held: BTreeMap<_, _> =
+            holders.map(|vm| (vm.at.vmid, count(&mapped_devices(&vm.config).collect::<Vec<_>>()))).collect();
         let claims = survey.ledger.claims().filter(|claim| claim.active && claim.at.host == *host);
         held.extend(claims.map(|claim| (claim.at.vmid, count(&claim.share.devices))));
         let (used, wanted) = (held.values().sum::<usize>(), count(&share.devices));
@@ -215,9 +266,14 @@ fn explain(desired: &Desired, inventory: &Inventory, refusals: Vec<(&Host, State
     let join = |names: Vec<&str>| names.join(", ");
     if refusals.is_empty() {
         let lists = desired.hosts.lists.iter();
-        let lists = lists.map(|(field, hosts)| format!("{field} [{}]", join(hosts.iter().map(|host| host.as_str()).collect())));
+        let lists = lists.map(|(field, hosts)| {
+            format!("{field} [{}]", join(hosts.iter().map(|host| host.as_str()).collect()))
+        });
         let known = join(inventory.hosts.keys().map(Host::as_str).collect());
-        return State::invalid(format!("none of Proxmox's hosts [{known}] is in {}", lists.collect::<Vec<_>>().join(" and in ")));
+        return State::invalid(format!(
+            "none of Proxmox's hosts [{known}] is in {}",
+            lists.collect::<Vec<_>>().join(" and in ")
+        ));
     }
     let mut reasons = [Reason::WaitingForCapacity, Reason::HostUnreachable].into_iter();
     let reason = reasons.find(|reason| refusals.iter().any(|(_, why)| why.reason == *reason));
@@ -225,7 +281,8 @@ fn explain(desired: &Desired, inventory: &Inventory, refusals: Vec<(&Host, State
     for (host, why) in &refusals {
         hosts_by_detail.entry(&why.detail).or_default().push(host.as_str());
     }
-    let lines: BTreeSet<_> = hosts_by_detail.into_iter().map(|(detail, hosts)| format!("{}: {detail}", join(hosts))).collect();
+    let lines: BTreeSet<_> =
+        hosts_by_detail.into_iter().map(|(detail, hosts)| format!("{}: {detail}", join(hosts))).collect();
     let lines = lines.into_iter().collect::<Vec<_>>().join("; ");
     State::new(reason.unwrap_or(Reason::InvalidConfiguration), format!("no host can take the VM. {lines}"))
 }
@@ -235,7 +292,9 @@ pub fn pick_vmid(desired: &Desired, survey: Survey<'_>, entropy: u64) -> Result<
     let (start, end) = (*desired.vmids.start(), *desired.vmids.end());
     let from = start + (entropy % (u64::from(end.saturating_sub(start)) + 1)) as u32;
     let is_taken = |vmid: &Vmid| {
-        vmid.0 == CSI_VMID || survey.inventory.vms.contains_key(vmid) || survey.ledger.claims().any(|claim| claim.at.vmid == *vmid)
+        vmid.0 == CSI_VMID
+            || survey.inventory.vms.contains_key(vmid)
+            || survey.ledger.claims().any(|claim| claim.at.vmid == *vmid)
     };
     let free = (from..=end).chain(start..from).map(Vmid).find(|vmid| !is_taken(vmid));
     free.ok_or_else(|| full(format!("every VMID from {start} to {end} is taken: widen vmidRange")))

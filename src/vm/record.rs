@@ -21,7 +21,7 @@ const PROVIDER_ID_PREFIX: &str = "proxmox://";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    version: u32,
+    pub(super) version: u32,
     /// `namespace/name`, so that a copy of the object does not inherit its VM.
     pub owner: String,
     /// The providerID's, the SMBIOS UUID and cloud-init's instance-id. It is the same in every attempt.
@@ -30,6 +30,9 @@ pub struct Record {
     pub failures: Option<Failures>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vm: Option<Attempt>,
+    /// The machine's failure is listed on its PveCluster, and it is to be replaced from this time on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replace_at: Option<Timestamp>,
     /// The machine had a record once. Its VM is to be found by its marker, and none is to be made.
     #[serde(skip)]
     pub lost: bool,
@@ -98,6 +101,7 @@ pub enum Stage {
     StartRequested,
     /// The guest may have joined a cluster. From here only Cluster API replaces it.
     MayHaveBooted,
+    Started,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -179,6 +183,9 @@ pub struct Seeds {
     pub litter: Vec<SeedVolume>,
     /// Each upload gets a new name, so that a late one cannot overwrite a seed in use.
     pub uploads: u32,
+    /// The guest takes Ignition. Its seed without secrets is made when the data may be gone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignition: bool,
 }
 
 impl Seeds {
@@ -290,17 +297,23 @@ pub enum RecordError {
     Newer(u32),
     #[error("this is a copy of {0}: make it again without the record annotation and spec.providerID")]
     Copied(String),
-    #[error("spec.providerID must be left for the controller to set, and is not of the form proxmox://<uuid>")]
+    #[error(
+        "spec.providerID must be left for the controller to set, and is not of the form proxmox://<uuid>"
+    )]
     ForeignProviderId,
 }
 
 impl Record {
     pub fn new(owner: String, uuid: Uuid) -> Self {
-        Self { version: VERSION, owner, uuid, failures: None, vm: None, lost: false }
+        Self { version: VERSION, owner, uuid, failures: None, vm: None, replace_at: None, lost: false }
     }
 
     /// The record of the machine `owner`, or `None` if it is new. The two are stored in one write.
-    pub fn load(owner: &str, annotation: Option<&str>, provider_id: Option<&str>) -> Result<Option<Self>, RecordError> {
+    pub fn load(
+        owner: &str,
+        annotation: Option<&str>,
+        provider_id: Option<&str>,
+    ) -> Result<Option<Self>, RecordError> {
         match (annotation, provider_id) {
             (Some(text), _) => Self::decode(text, owner).map(Some),
             (None, Some(id)) => {
@@ -321,7 +334,16 @@ impl Record {
         match serde_json::from_str(text).map_err(damaged)? {
             Head { owner: other, .. } if other != owner => Err(RecordError::Copied(other)),
             Head { version, .. } if version > VERSION => Err(RecordError::Newer(version)),
-            Head { .. } => serde_json::from_str(text).map_err(damaged),
+            Head { .. } => serde_json::from_str::<Self>(text).map_err(damaged)?.checked(),
+        }
+    }
+
+    /// What the record lists as seeds gets deleted, so it must list nothing else.
+    fn checked(self) -> Result<Self, RecordError> {
+        let mut seeds = self.vm.iter().flat_map(|vm| vm.seeds.current.iter().chain(&vm.seeds.litter));
+        match seeds.find(|seed| SeedVolume::owner_of(&seed.volume) != Some(self.uuid)) {
+            Some(seed) => Err(RecordError::Damaged(format!("{} is not this machine's seed", seed.volume))),
+            None => Ok(self),
         }
     }
 
@@ -348,7 +370,13 @@ pub fn uuid_of(provider_id: &str) -> Option<Uuid> {
 }
 
 impl Attempt {
-    pub fn new(at: VmRef, placed_at: Timestamp, origin: Option<Origin>, share: Share, leases: Vec<Lease>) -> Self {
+    pub fn new(
+        at: VmRef,
+        placed_at: Timestamp,
+        origin: Option<Origin>,
+        share: Share,
+        leases: Vec<Lease>,
+    ) -> Self {
         Self {
             at,
             placed_at,
@@ -384,15 +412,16 @@ mod tests {
     /// Format 1, with every field. It must open whole in every later release: add to it, never edit it.
     const FORMAT_1: &str = r#"{
         "version": 1, "owner": "ns/m", "uuid": "6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11",
+        "replaceAt": "2026-01-01T00:05:00Z",
         "failures": {"count": 2, "at": "2026-01-01T00:00:00Z", "message": "no space", "hosts": ["pve1"]},
         "vm": {
             "host": "pve2", "vmid": 1001, "placedAt": "2026-01-01T00:01:00Z",
             "origin": {"template": {"host": "pve1", "vmid": 9000}},
             "share": {"group": "ns/c/md-0", "memory": 4294967296, "disk": 1, "devices": ["gpu"]},
             "leases": [{"interface": 0, "address": "192.0.2.5/24", "gateway": "192.0.2.1", "defaultRoute": true, "metric": 9}],
-            "request": {"op": {"upload": {"host": "pve2", "volume": "local:iso/b.iso"}}, "at": "2026-01-01T00:02:00Z", "task": "UPID:pve1:"},
+            "request": {"op": {"upload": {"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-2-clean.iso"}}, "at": "2026-01-01T00:02:00Z", "task": "UPID:pve1:"},
             "doubtUntil": "2026-01-01T00:03:00Z", "unaccounted": true, "stage": "MayHaveBooted",
-            "seeds": {"current": {"host": "pve2", "volume": "local:iso/a.iso"}, "litter": [{"host": "pve2", "volume": "local:iso/b.iso"}], "uploads": 2},
+            "seeds": {"current": {"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-1.iso"}, "litter": [{"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-2-clean.iso"}], "uploads": 2, "ignition": true},
             "startError": "no memory", "tags": ["a"],
             "boot": {
                 "at": "2026-01-01T00:02:00Z", "seen": {"presence": "Running", "name": "m", "lock": "backup", "ha": "started"},
@@ -419,6 +448,10 @@ mod tests {
         assert_eq!(load("ns/copy", FORMAT_1), Err(RecordError::Copied("ns/m".into())));
         assert_eq!(load("ns/m", r#"{"version": 2, "owner": "ns/m"}"#), Err(RecordError::Newer(2)));
         assert!(matches!(load("ns/m", &FORMAT_1[..200]), Err(RecordError::Damaged(_))));
+        assert!(matches!(
+            load("ns/m", &FORMAT_1.replace("iso/capve-", "iso/")),
+            Err(RecordError::Damaged(_))
+        ));
     }
 
     #[test]
@@ -426,6 +459,9 @@ mod tests {
         let id = "proxmox://6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11";
         let record = Record::load("ns/m", None, Some(id)).unwrap().unwrap();
         assert_eq!((record.lost, record.provider_id().as_str()), (true, id));
-        assert_eq!(Record::load("ns/m", None, Some("proxmox://home/100")), Err(RecordError::ForeignProviderId));
+        assert_eq!(
+            Record::load("ns/m", None, Some("proxmox://home/100")),
+            Err(RecordError::ForeignProviderId)
+        );
     }
 }

@@ -22,7 +22,9 @@ pub enum Source {
 impl Source {
     pub fn new(spec: &PveMachineSpec) -> Result<Self, String> {
         match (&spec.source.template, &spec.source.image) {
-            (Some(template), None) => Ok(Self::Template(Selector::new(template)?, spec.settings.clone.unwrap_or_default())),
+            (Some(template), None) => {
+                Ok(Self::Template(Selector::new(template)?, spec.settings.clone.unwrap_or_default()))
+            }
             (None, Some(image)) => Image::new(image).map(Self::Image),
             _ => Err("source: set exactly one of template and image".into()),
         }
@@ -50,13 +52,16 @@ impl Selector {
         match self {
             Self::Vmid(wanted) => *wanted == vmid,
             Self::Name(wanted) => name.is_some_and(|name| name.eq_ignore_ascii_case(wanted)),
-            Self::Tags(wanted) => wanted.iter().all(|wanted| tags.iter().any(|tag| tag.eq_ignore_ascii_case(wanted))),
+            Self::Tags(wanted) => {
+                wanted.iter().all(|wanted| tags.iter().any(|tag| tag.eq_ignore_ascii_case(wanted)))
+            }
         }
     }
 
     /// The VMs whose config is worth reading. The inventory knows a new template only by its VMID.
     pub fn candidates(&self, inventory: &Inventory) -> Vec<VmRef> {
-        let rows = inventory.vms.values().filter(|row| !row.is_container && inventory.is_online(&row.at.host));
+        let rows =
+            inventory.vms.values().filter(|row| !row.is_container && inventory.is_online(&row.at.host));
         rows.filter(|row| row.is_template || matches!(self, Self::Vmid(_)))
             .filter(|row| self.matches(row.at.vmid, row.name.as_deref(), &row.tags))
             .map(|row| row.at.clone())
@@ -89,12 +94,17 @@ impl Selector {
                 at.vmid
             ));
         }
-        let matching = |row: &&crate::proxmox::VmRow| self.matches(row.at.vmid, row.name.as_deref(), &row.tags);
+        let matching =
+            |row: &&crate::proxmox::VmRow| self.matches(row.at.vmid, row.name.as_deref(), &row.tags);
         if let Some(row) = rows().filter(matching).find(|row| !inventory.is_online(&row.at.host)) {
-            return State::new(Reason::HostUnreachable, format!("the template is {}, and that host is offline", row.at));
+            return State::new(
+                Reason::HostUnreachable,
+                format!("the template is {}, and that host is offline", row.at),
+            );
         }
         let known = rows().filter(|row| row.is_template && !row.is_container).take(10);
-        let known: Vec<_> = known.map(|row| format!("{} ({})", row.name.as_deref().unwrap_or("?"), row.at.vmid)).collect();
+        let known: Vec<_> =
+            known.map(|row| format!("{} ({})", row.name.as_deref().unwrap_or("?"), row.at.vmid)).collect();
         let others = match &known[..] {
             [] => "the token sees no template at all, and needs VM.Audit on it".to_owned(),
             known => format!("the token sees {}", known.join(", ")),
@@ -117,7 +127,11 @@ impl std::fmt::Display for Selector {
 pub fn copy_for<'a>(host: &Host, copies: &[&'a Vm], inventory: &Inventory) -> Option<&'a Vm> {
     let is_shared = |vm: &Vm| {
         let mut volumes = vm.config.drives().into_iter().filter_map(|drive| drive.volume());
-        volumes.all(|volume| inventory.storage(host, volume.storage()).is_some_and(|storage| storage.shared && storage.available))
+        volumes.all(|volume| {
+            inventory
+                .storage(host, volume.storage())
+                .is_some_and(|storage| storage.shared && storage.available)
+        })
     };
     copies.iter().find(|vm| vm.at.host == *host).or_else(|| copies.iter().find(|vm| is_shared(vm))).copied()
 }
@@ -132,13 +146,16 @@ pub struct Image {
 
 impl Image {
     fn new(image: &api::Image) -> Result<Self, String> {
-        let url = Url::parse(image.url.trim()).map_err(|error| format!("source.image.url is not a URL: {error}"))?;
+        let url = Url::parse(image.url.trim())
+            .map_err(|error| format!("source.image.url is not a URL: {error}"))?;
         let file = url.path().rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
         let (stem, extension) = file.rsplit_once('.').unwrap_or((&file, ""));
         let format = image_format(extension, image.format)?;
         let checksum = image.checksum.as_deref().map(checksum).transpose()?;
-        let identity = Sha256::digest(format!("{url} {}", checksum.as_ref().map_or("", |checksum| &checksum.hex)));
-        let stem: String = stem.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(60).collect();
+        let identity =
+            Sha256::digest(format!("{url} {}", checksum.as_ref().map_or("", |checksum| &checksum.hex)));
+        let stem: String =
+            stem.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(60).collect();
         Ok(Self {
             file_name: format!("capve-{stem}-{}.{format}", hex::encode(&identity[..6])),
             download: Download { url: url.into(), checksum },
@@ -150,7 +167,9 @@ impl Image {
     pub fn redact(&self, text: &str) -> String {
         let Ok(url) = Url::parse(&self.download.url) else { return text.to_owned() };
         let secrets = [url.query(), url.password(), Some(url.username())].into_iter().flatten();
-        secrets.filter(|secret| !secret.is_empty()).fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+        secrets
+            .filter(|secret| !secret.is_empty())
+            .fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
     }
 }
 
@@ -168,7 +187,9 @@ fn image_format(extension: &str, given: Option<DiskFormat>) -> Result<DiskFormat
         ("qcow2" | "img", None) => Ok(DiskFormat::Qcow2),
         ("raw", None) => Ok(DiskFormat::Raw),
         ("vmdk", None) => Ok(DiskFormat::Vmdk),
-        _ => Err("source.image.format: the URL does not show the format; set it to qcow2, raw or vmdk".into()),
+        _ => {
+            Err("source.image.format: the URL does not show the format; set it to qcow2, raw or vmdk".into())
+        }
     }
 }
 
@@ -177,9 +198,12 @@ fn checksum(text: &str) -> Result<Checksum, String> {
         [("md5", 32), ("sha1", 40), ("sha224", 56), ("sha256", 64), ("sha384", 96), ("sha512", 128)];
     let text = text.trim().to_ascii_lowercase();
     let (named, hex) = text.split_once(':').map_or((None, &*text), |(name, hex)| (Some(name), hex.trim()));
-    let fitting = DIGITS.iter().find(|(name, digits)| *digits == hex.len() && named.is_none_or(|named| named == *name));
+    let fitting =
+        DIGITS.iter().find(|(name, digits)| *digits == hex.len() && named.is_none_or(|named| named == *name));
     match fitting {
-        Some((algorithm, _)) if hex.bytes().all(|byte| byte.is_ascii_hexdigit()) => Ok(Checksum { algorithm, hex: hex.into() }),
+        Some((algorithm, _)) if hex.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+            Ok(Checksum { algorithm, hex: hex.into() })
+        }
         _ => Err(format!(
             "source.image.checksum has {} digits, which does not fit its algorithm: sha256 has 64 and sha512 has 128",
             hex.len()
@@ -213,13 +237,20 @@ mod tests {
     fn what_cannot_be_imported_is_refused_with_the_reason() {
         assert!(image("https://example.com/a.raw.xz", None).unwrap_err().contains("compressed"));
         assert!(image("https://example.com/latest", None).unwrap_err().starts_with("source.image.format"));
-        assert!(image("https://example.com/a.img", Some(&format!("sha512:{}", "a".repeat(64)))).unwrap_err().contains("64 digits"));
+        assert!(
+            image("https://example.com/a.img", Some(&format!("sha512:{}", "a".repeat(64))))
+                .unwrap_err()
+                .contains("64 digits")
+        );
     }
 
     #[test]
     fn a_signed_url_stays_out_of_messages() {
         let url = "https://user:hunter2@example.com/a.img?sig=abc123";
         let text = image(url, None).unwrap().redact(&format!("download of {url} failed"));
-        assert!(!text.contains("hunter2") && !text.contains("abc123") && text.contains("example.com/a.img"), "{text}");
+        assert!(
+            !text.contains("hunter2") && !text.contains("abc123") && text.contains("example.com/a.img"),
+            "{text}"
+        );
     }
 }

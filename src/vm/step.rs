@@ -70,12 +70,25 @@ pub struct GuestQuery {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Call {
-    Download { host: Host, volume: Volid, download: Download },
-    Clone { source: VmRef, new: VmRef, options: CloneOptions },
+    Download {
+        host: Host,
+        volume: Volid,
+        download: Download,
+    },
+    Clone {
+        source: VmRef,
+        new: VmRef,
+        options: CloneOptions,
+    },
     Create(VmRef, Params),
     MoveDisk(VmRef, Params),
     Configure(VmRef, Params),
-    Resize { vm: VmRef, disk: String, bytes: u64, digest: Option<String> },
+    Resize {
+        vm: VmRef,
+        disk: String,
+        bytes: u64,
+        digest: Option<String>,
+    },
     /// Whether the seed holds the bootstrap data is in the volume's name.
     Upload(SeedVolume, Seed),
     DeleteVolume(Host, Volid),

@@ -4,11 +4,8 @@ use std::cmp::Reverse;
 
 use crate::{
     api::{Reason, State},
-    proxmox::{Host, Inventory, StorageRow},
+    proxmox::{Host, Inventory, StorageRow, privileges::FILE_STORAGE},
 };
-
-/// The storage that `capve setup` makes for seeds and images.
-const DEDICATED: &str = "capve";
 
 /// What a storage is wanted for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,7 +27,12 @@ impl Purpose {
 }
 
 /// The `named` storage if it serves, else a stable choice.
-pub fn choose<'a>(inventory: &'a Inventory, host: &Host, purpose: Purpose, named: Option<&str>) -> Result<&'a StorageRow, State> {
+pub fn choose<'a>(
+    inventory: &'a Inventory,
+    host: &Host,
+    purpose: Purpose,
+    named: Option<&str>,
+) -> Result<&'a StorageRow, State> {
     let (content, field) = purpose.content_and_field();
     let here = || inventory.storages.iter().filter(|storage| storage.host == *host);
     let serving = || here().filter(|storage| storage.takes(content));
@@ -39,7 +41,9 @@ pub fn choose<'a>(inventory: &'a Inventory, host: &Host, purpose: Purpose, named
         None if purpose == Purpose::Disk => {
             serving().min_by_key(|storage| (!storage.available, Reverse(storage.free), &storage.name))
         }
-        None => serving().min_by_key(|storage| (!storage.available, storage.name != DEDICATED, !storage.shared, &storage.name)),
+        None => serving().min_by_key(|storage| {
+            (!storage.available, storage.name != FILE_STORAGE, !storage.shared, &storage.name)
+        }),
     };
     match (chosen, named) {
         (Some(storage), _) if !storage.takes(content) => Err(State::invalid(format!(
@@ -59,13 +63,21 @@ pub fn choose<'a>(inventory: &'a Inventory, host: &Host, purpose: Purpose, named
             )))
         }
         (None, None) => {
-            let files = here().find(|storage| purpose != Purpose::Disk && (storage.takes("iso") || storage.takes("backup")));
-            let mend = files.map_or("add one, or give the token Datastore.Audit on it".into(), |storage| enable(storage, content));
+            let files = here().find(|storage| {
+                purpose != Purpose::Disk && (storage.takes("iso") || storage.takes("backup"))
+            });
+            let mend = files.map_or("add one, or give the token Datastore.Audit on it".into(), |storage| {
+                enable(storage, content)
+            });
             Err(State::invalid(format!("{field}: the token sees no storage that takes {content}; {mend}")))
         }
     }
 }
 
 fn enable(storage: &StorageRow, content: &str) -> String {
-    format!("run `pvesm set {} --content {},{content}`, or name another", storage.name, storage.content.join(","))
+    format!(
+        "run `pvesm set {} --content {},{content}`, or name another",
+        storage.name,
+        storage.content.join(",")
+    )
 }

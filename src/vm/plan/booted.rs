@@ -54,7 +54,9 @@ impl<'a> Planner<'a> {
                 Seen { ha, ..seen(vm, running) }
             }
             Ownership::Absent | Ownership::Foreign => Presence::Gone.into(),
-            Ownership::Undetermined(state) if state.reason == Reason::HostUnreachable && is_down(inventory, &attempt.at) => {
+            Ownership::Undetermined(state)
+                if state.reason == Reason::HostUnreachable && is_down(inventory, &attempt.at) =>
+            {
                 Presence::HostDown.into()
             }
             Ownership::Undetermined(state) => return rest(state, LATER),
@@ -88,7 +90,9 @@ impl<'a> Planner<'a> {
             || boot.accepted
             || (desired.has_node() && (boot.timed_out || desired.check == BootstrapCheck::None));
         let seeds = &attempt.seeds;
-        if !has_served || (seeds.litter.is_empty() && !seeds.current.as_ref().is_some_and(SeedVolume::has_secrets)) {
+        if !has_served
+            || (seeds.litter.is_empty() && !seeds.current.as_ref().is_some_and(SeedVolume::has_secrets))
+        {
             return Continue(());
         }
         let vm = self.changeable(attempt)?;
@@ -143,7 +147,12 @@ fn listed(inventory: &Inventory, at: &VmRef) -> Option<Seen> {
         return Some(Presence::HostDown.into());
     }
     let running = row.running.filter(|_| row.at == *at)?;
-    Some(Seen { presence: presence(running), name: row.name.clone(), lock: row.lock.clone(), ha: row.ha.clone() })
+    Some(Seen {
+        presence: presence(running),
+        name: row.name.clone(),
+        lock: row.lock.clone(),
+        ha: row.ha.clone(),
+    })
 }
 
 /// A host that is cut off from the majority sees every other as offline. That is an outage, not a dead host.

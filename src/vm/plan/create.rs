@@ -2,7 +2,10 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::{Flow, LATER, Last, Planner, SOON, booted, granted, locked, need, params, request::overdue, rest, with_digest};
+use super::{
+    Flow, LATER, Last, Planner, SOON, booted, granted, locked, need, params, request::overdue, rest,
+    with_digest,
+};
 use crate::{
     api::{Reason, State, source::CloneMode},
     proxmox::{CloneOptions, Power, VmRef, Volid},
@@ -49,14 +52,17 @@ impl<'a> Planner<'a> {
             }
             Ownership::Undetermined(state) if state.reason == Reason::HostUnreachable => rest(state, LATER),
             // It looks like this for as long as a clone whose task we do not know is running.
-            Ownership::Undetermined(_) if attempt.stage == Stage::Placed => self.await_making(desired, attempt),
+            Ownership::Undetermined(_) if attempt.stage == Stage::Placed => {
+                self.await_making(desired, attempt)
+            }
             Ownership::Undetermined(state) => rest(state, LATER),
             // Should the lost request still arrive, only one of the two can get the VMID.
             Ownership::Absent if attempt.stage == Stage::Placed => self.make(desired, attempt),
             Ownership::Foreign if attempt.stage == Stage::Placed => self.discard(attempt, Discard::VmidTaken),
-            _ if attempt.stage == Stage::MayHaveBooted => {
-                beyond_repair(Reason::VMNotFound, format!("{} was removed, and may have booted before", attempt.at))
-            }
+            _ if attempt.stage >= Stage::MayHaveBooted => beyond_repair(
+                Reason::VMNotFound,
+                format!("{} was removed, and may have booted before", attempt.at),
+            ),
             _ => self.discard(attempt, Discard::Failed("the VM was removed before it had started".into())),
         }
     }
@@ -86,7 +92,10 @@ impl<'a> Planner<'a> {
                 config.extend(desired.resource_pool.clone().map(|pool| ("pool".to_owned(), pool)));
                 Call::Create(attempt.at.clone(), config)
             }
-            _ => return self.discard(attempt, Discard::Failed("the record does not fit the spec's source".into())),
+            _ => {
+                return self
+                    .discard(attempt, Discard::Failed("the record does not fit the spec's source".into()));
+            }
         };
         if !attempt.unaccounted && !need(self.observed.is_free, || Query::IsFree(attempt.at.vmid))? {
             return self.discard(attempt, Discard::VmidTaken);
@@ -98,15 +107,27 @@ impl<'a> Planner<'a> {
     fn check_source(&self, attempt: &Attempt, selector: &Selector, source: &VmRef) -> Flow {
         match need(self.observed.source.as_ref(), || Query::Source(source.clone()))? {
             Some(template) if selector.accepts(template) => Continue(()),
-            _ => self.discard(attempt, Discard::Failed(format!("the template, {source}, is changed or out of reach"))),
+            _ => self.discard(
+                attempt,
+                Discard::Failed(format!("the template, {source}, is changed or out of reach")),
+            ),
         }
     }
 
-    fn clone_options(&self, desired: &Desired, mode: CloneMode, source: &VmRef, new: &VmRef, description: String) -> Flow<CloneOptions> {
+    fn clone_options(
+        &self,
+        desired: &Desired,
+        mode: CloneMode,
+        source: &VmRef,
+        new: &VmRef,
+        description: String,
+    ) -> Flow<CloneOptions> {
         let (hardware, inventory) = (&desired.hardware, self.inventory()?);
         let full = mode == CloneMode::Full;
         // Proxmox cannot clone onto another host's local storage. Those disks are moved afterwards.
-        let is_direct = |storage: &String| source.host == new.host || inventory.storage(&new.host, storage).is_some_and(|row| row.shared);
+        let is_direct = |storage: &String| {
+            source.host == new.host || inventory.storage(&new.host, storage).is_some_and(|row| row.shared)
+        };
         let direct = full && hardware.storage.as_ref().is_none_or(is_direct);
         Continue(CloneOptions {
             name: desired.hostname.clone(),
@@ -120,15 +141,19 @@ impl<'a> Planner<'a> {
 
     fn download(&self, attempt: &Attempt, image: &Image, volume: &Volid) -> Flow {
         let host = &attempt.at.host;
-        let is_shared = self.inventory()?.storage(host, volume.storage()).is_some_and(|storage| storage.shared);
+        let is_shared =
+            self.inventory()?.storage(host, volume.storage()).is_some_and(|storage| storage.shared);
         let mut others = self.ledger.claims().filter(|claim| is_shared || claim.at.host == *host);
-        if others.any(|claim| claim.downloading.as_ref() == Some(volume)) {
+        if others.any(|claim| claim.downloading && claim.image.as_ref() == Some(volume)) {
             return self.busy(attempt, "waiting for another machine's download of the image", SOON);
         }
         if need(self.observed.has_image, || Query::HasImage(host.clone(), volume.clone()))? {
             return Continue(());
         }
-        self.call(Op::Download, Call::Download { host: host.clone(), volume: volume.clone(), download: image.download.clone() })
+        self.call(
+            Op::Download,
+            Call::Download { host: host.clone(), volume: volume.clone(), download: image.download.clone() },
+        )
     }
 
     fn unlocked(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Flow {
@@ -142,12 +167,20 @@ impl<'a> Planner<'a> {
 
     fn move_disks(&self, desired: &Desired, vm: &Vm) -> Flow {
         let hardware = &desired.hardware;
-        let (Source::Template(_, CloneMode::Full), Some(storage)) = (&desired.source, &hardware.storage) else {
+        let (Source::Template(_, CloneMode::Full), Some(storage)) = (&desired.source, &hardware.storage)
+        else {
             return Continue(());
         };
-        let is_data = |serial: Option<&str>| hardware.data_disks.iter().any(|disk| Some(disk.serial.as_str()) == serial);
-        let mut disks = vm.config.drives().into_iter().filter(|drive| !drive.is_cdrom() && !is_data(drive.properties.get("serial")));
-        let Some(astray) = disks.find(|disk| disk.volume().is_some_and(|volume| volume.storage() != storage)) else {
+        let is_data = |serial: Option<&str>| {
+            hardware.data_disks.iter().any(|disk| Some(disk.serial.as_str()) == serial)
+        };
+        let mut disks = vm
+            .config
+            .drives()
+            .into_iter()
+            .filter(|drive| !drive.is_cdrom() && !is_data(drive.properties.get("serial")));
+        let Some(astray) = disks.find(|disk| disk.volume().is_some_and(|volume| volume.storage() != storage))
+        else {
             return Continue(());
         };
         let mut change = params([("disk", &astray.key), ("storage", storage)]);
@@ -175,32 +208,52 @@ impl<'a> Planner<'a> {
         self.note(attempt, |attempt| attempt.reach(Stage::StartRequested))?;
         let attached = attached_seed(&vm.config, self.record.uuid);
         let is_marked = Marker::of(vm.at.vmid, &vm.config).is_some_and(|marker| marker.start_requested);
-        if is_marked && vm.config.flag("onboot") && attached.as_ref().is_some_and(|(_, volume)| *volume == seed.volume) {
+        if is_marked
+            && vm.config.flag("onboot")
+            && attached.as_ref().is_some_and(|(_, volume)| *volume == seed.volume)
+        {
             return Continue(());
         }
         let drive = attached.map_or_else(|| hardware::seed_drive(&vm.config), |(drive, _)| drive);
         let description = Marker::new(self.record, vm.at.vmid, true).description();
         let disc = format!("{},media=cdrom", seed.volume);
-        self.configure(Op::Edit, vm, params([(&drive, &disc), ("description", &description), ("onboot", "1")]))
+        self.configure(
+            Op::Edit,
+            vm,
+            params([(&drive, &disc), ("description", &description), ("onboot", "1")]),
+        )
     }
 
     /// Sees whether a start has worked, whatever was heard of it.
     fn notice_start(&self, attempt: &Attempt, vm: &Vm) -> Flow {
         let was_tried = attempt.stage == Stage::MayHaveBooted || attempt.start_error.is_some();
-        if was_tried && self.is_running(vm)? { self.booted(attempt, vm) } else { Continue(()) }
+        if attempt.stage == Stage::Started || (was_tried && self.is_running(vm)?) {
+            self.booted(attempt, vm)
+        } else {
+            Continue(())
+        }
     }
 
     pub(super) fn booted<T>(&self, attempt: &Attempt, vm: &Vm) -> Flow<T> {
         let boot = Some(booted::first_sight(vm, self.now));
-        self.go_on_with(Attempt { stage: Stage::MayHaveBooted, boot, start_error: None, discard: None, ..attempt.clone() })
+        self.go_on_with(Attempt {
+            stage: Stage::Started,
+            boot,
+            start_error: None,
+            discard: None,
+            ..attempt.clone()
+        })
     }
 
     fn start(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Last {
         match &attempt.start_error {
-            Some(error) if attempt.stage < Stage::MayHaveBooted => self.discard(attempt, Discard::Failed(error.clone())),
-            Some(error) if self.is_overdue(attempt, desired.create_timeout) => {
-                beyond_repair(Reason::VMCreateFailed, format!("{}: {error}; an earlier start may have worked", vm.at))
+            Some(error) if attempt.stage < Stage::MayHaveBooted => {
+                self.discard(attempt, Discard::Failed(error.clone()))
             }
+            Some(error) if self.is_overdue(attempt, desired.create_timeout) => beyond_repair(
+                Reason::VMCreateFailed,
+                format!("{}: {error}; an earlier start may have worked", vm.at),
+            ),
             _ => self.call(Op::Start, Call::Power(vm.at.clone(), Power::Start)),
         }
     }

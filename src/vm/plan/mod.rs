@@ -75,7 +75,9 @@ impl<'a> Planner<'a> {
         self.follow_request(attempt)?;
         match (self.goal, &attempt.boot) {
             (Goal::Exist(desired, _), Some(boot)) => self.tend(desired, attempt, boot),
-            (Goal::Exist(desired, supplies), None) if attempt.discard.is_none() => self.create(desired, supplies, attempt),
+            (Goal::Exist(desired, supplies), None) if attempt.discard.is_none() => {
+                self.create(desired, supplies, attempt)
+            }
             _ => self.remove(attempt),
         }
     }
@@ -93,7 +95,7 @@ impl<'a> Planner<'a> {
                 attempt.at = vm.at.clone();
                 // The VM knows more than a record that was restored from an old backup.
                 if marker.start_requested && attempt.stage < Stage::StartRequested {
-                    attempt.reach(Stage::MayHaveBooted);
+                    attempt.reach(Stage::Started);
                     attempt.boot = Some(booted::first_sight(vm, self.now));
                     attempt.discard = None;
                 }
@@ -140,13 +142,21 @@ impl<'a> Planner<'a> {
 
     /// Protection, which a clone inherits, forbids removing drives and the VM itself.
     fn unprotect(&self, vm: &Vm) -> Flow {
-        if vm.config.flag("protection") { self.configure(Op::Edit, vm, params([("protection", "0")])) } else { Continue(()) }
+        if vm.config.flag("protection") {
+            self.configure(Op::Edit, vm, params([("protection", "0")]))
+        } else {
+            Continue(())
+        }
     }
 
     /// Waits until no lost request can take effect any more.
     fn outwait_doubt(&self, attempt: &Attempt) -> Flow {
         match attempt.doubt_until.filter(|until| *until > self.now) {
-            Some(until) => self.busy(attempt, "waiting out a request whose answer was lost", self.until(until).min(LATER)),
+            Some(until) => self.busy(
+                attempt,
+                "waiting out a request whose answer was lost",
+                self.until(until).min(LATER),
+            ),
             None => Continue(()),
         }
     }
@@ -160,9 +170,10 @@ impl<'a> Planner<'a> {
             (_, Some(Discard::Failed(why)), _) => {
                 State::new(Reason::VMCreateFailed, format!("attempt {number} on {}: {why}; {doing}", at.host))
             }
-            (_, _, Some(failures)) => {
-                State::new(Reason::VMCreating, format!("{at}: {doing} (attempt {number}, after: {})", failures.message))
-            }
+            (_, _, Some(failures)) => State::new(
+                Reason::VMCreating,
+                format!("{at}: {doing} (attempt {number}, after: {})", failures.message),
+            ),
             _ => State::new(Reason::VMCreating, format!("{at}: {doing}")),
         };
         rest(state, wake_in)

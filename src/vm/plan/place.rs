@@ -27,7 +27,9 @@ impl Planner<'_> {
     /// restored from before its last attempt.
     pub(super) fn find_by_marker(&self) -> Flow {
         let (hostname, group, leases) = match self.goal {
-            Goal::Exist(desired, supplies) => (Some(&desired.hostname), desired.identity.group.clone(), supplies.leases.as_deref().ok()),
+            Goal::Exist(desired, supplies) => {
+                (Some(&desired.hostname), desired.identity.group.clone(), supplies.leases.as_deref().ok())
+            }
             Goal::Gone if self.record.lost => (None, String::new(), None),
             Goal::Gone => return Continue(()),
         };
@@ -38,17 +40,24 @@ impl Planner<'_> {
         if rows.is_empty() {
             return Continue(());
         }
-        let (online, offline): (Vec<VmRef>, _) = rows.iter().map(|row| row.at.clone()).partition(|at| inventory.is_online(&at.host));
+        let (online, offline): (Vec<VmRef>, _) =
+            rows.iter().map(|row| row.at.clone()).partition(|at| inventory.is_online(&at.host));
         let suspects = need(self.observed.suspects.as_ref(), || Query::Suspects(online))?;
-        let ours = suspects.iter().find(|vm| Marker::of(vm.at.vmid, &vm.config).is_some_and(|marker| marker.is_of(self.record)));
+        let ours = suspects
+            .iter()
+            .find(|vm| Marker::of(vm.at.vmid, &vm.config).is_some_and(|marker| marker.is_of(self.record)));
         if let Some(vm) = ours {
             let share = Share { group, memory: vm.config.memory_bytes(), ..Share::default() };
-            let attempt = Attempt::new(vm.at.clone(), self.now, None, share, leases.unwrap_or_default().to_vec());
+            let attempt =
+                Attempt::new(vm.at.clone(), self.now, None, share, leases.unwrap_or_default().to_vec());
             return self.go_on_with(Attempt { stage: Stage::Made, ..attempt });
         }
         match offline.first() {
             Some(at) => {
-                let detail = format!("the record annotation is gone, and the VM may be on {}, which is offline", at.host);
+                let detail = format!(
+                    "the record annotation is gone, and the VM may be on {}, which is offline",
+                    at.host
+                );
                 rest(State::new(Reason::HostUnreachable, detail), SEARCH_AGAIN)
             }
             None => Continue(()),
@@ -83,8 +92,13 @@ impl Planner<'_> {
         let Placement { host, origin, share } = granted(placement::place(desired, survey, failed))?;
 
         // Copies that run side by side contend for the storage's lock, and all get slower.
-        if self.ledger.claims().filter(|claim| claim.making && claim.at.host == host).count() >= self.creates_per_host {
-            return rest(State::new(Reason::VMCreating, "waiting for other VMs' disks to be copied first"), SOON);
+        if self.ledger.claims().filter(|claim| claim.making && claim.at.host == host).count()
+            >= self.creates_per_host
+        {
+            return rest(
+                State::new(Reason::VMCreating, "waiting for other VMs' disks to be copied first"),
+                SOON,
+            );
         }
         let vmid = granted(placement::pick_vmid(desired, survey, self.entropy))?;
         self.go_on_with(Attempt::new(VmRef { host, vmid }, self.now, Some(origin), share, leases.clone()))
@@ -97,7 +111,8 @@ impl Planner<'_> {
             return Continue(());
         }
         let place = failures.hosts.last().map(|host| format!(" on {host}")).unwrap_or_default();
-        let detail = format!("attempt {}{place}: {}; it will be made again", failures.count, failures.message);
+        let detail =
+            format!("attempt {}{place}: {}; it will be made again", failures.count, failures.message);
         rest(State::new(Reason::VMCreateFailed, detail), self.until(retry_at).min(4 * LATER))
     }
 }

@@ -68,7 +68,8 @@ impl Planner<'_> {
     }
 
     fn one_more_failure(&self, attempt: &Attempt, message: &str) -> Failures {
-        let mut hosts = self.record.failures.as_ref().map(|failures| failures.hosts.clone()).unwrap_or_default();
+        let mut hosts =
+            self.record.failures.as_ref().map(|failures| failures.hosts.clone()).unwrap_or_default();
         hosts.retain(|host| *host != attempt.at.host);
         hosts.push(attempt.at.host.clone());
         hosts.drain(..hosts.len().saturating_sub(FAILED_HOSTS));

@@ -47,8 +47,11 @@ impl Planner<'_> {
             _ => {
                 // Nobody wants the copy any more. Other tasks are short, and do harm when cut off.
                 let is_unwanted = matches!(op, Op::Make | Op::Download | Op::MoveDisk);
-                let limit = creating.filter(|_| !matches!(op, Op::Stop | Op::Destroy)).unwrap_or(TASK_TIMEOUT);
-                if (is_unwanted && attempt.discard.is_some()) || running_for >= limit {
+                let limit =
+                    creating.filter(|_| !matches!(op, Op::Stop | Op::Destroy)).unwrap_or(TASK_TIMEOUT);
+                if !self.observed.aborted
+                    && ((is_unwanted && attempt.discard.is_some()) || running_for >= limit)
+                {
                     return Break(Step::Abort(task.clone()));
                 }
             }
@@ -99,7 +102,11 @@ impl Conclusion {
     }
 
     /// The conclusion of a `request` that a pass found in the record, if it has one by now.
-    pub fn of_request(request: &Request, task: Option<&Result<TaskState, Error>>, now: Timestamp) -> Option<Self> {
+    pub fn of_request(
+        request: &Request,
+        task: Option<&Result<TaskState, Error>>,
+        now: Timestamp,
+    ) -> Option<Self> {
         let unknown = |why| Some(Self::Unknown(Error::new(ErrorKind::Other, why)));
         match (&request.task, task) {
             (None, _) => unknown("the answer was not recorded"),
@@ -114,7 +121,12 @@ impl Conclusion {
 }
 
 /// Ends the attempt's request. Gives what to show, if the call is to be tried again after a pause.
-pub fn conclude(goal: Goal<'_>, attempt: &mut Attempt, conclusion: Conclusion, now: Timestamp) -> Option<State> {
+pub fn conclude(
+    goal: Goal<'_>,
+    attempt: &mut Attempt,
+    conclusion: Conclusion,
+    now: Timestamp,
+) -> Option<State> {
     let request = attempt.request.take()?;
     let op = &request.op;
     let mut error = match conclusion {
@@ -137,6 +149,9 @@ pub fn conclude(goal: Goal<'_>, attempt: &mut Attempt, conclusion: Conclusion, n
             // What Proxmox refused outright left no file, and deleting one might be refused as well.
             if let (Op::Upload(seed), None) = (op, &request.task) {
                 attempt.seeds.litter.retain(|other| other != seed);
+            }
+            if *op == Op::Shutdown && error.is_outage() {
+                attempt.shutdown_at = None;
             }
             let error = redacted(goal, error);
             if gives_up(goal, attempt, &request, &error, now) {
@@ -165,7 +180,7 @@ fn succeed(attempt: &mut Attempt, op: Op) {
         Op::Retag(tags) => attempt.tags = tags,
         Op::Upload(seed) => attempt.seeds.replace(Some(seed)),
         Op::DeleteSeed(seed) => attempt.seeds.litter.retain(|other| *other != seed),
-        Op::Start => attempt.reach(Stage::MayHaveBooted),
+        Op::Start => attempt.reach(Stage::Started),
         Op::Download | Op::MoveDisk | Op::Resize | Op::Edit | Op::Shutdown | Op::Stop | Op::Destroy => {}
     }
 }
@@ -213,7 +228,7 @@ fn gives_up(goal: Goal<'_>, attempt: &mut Attempt, request: &Request, error: &Er
         _ if may_pass => return false,
         // Whether that is the end is for the planner to say, once it has seen that the VM is off.
         Op::Start => attempt.start_error = Some(why),
-        _ if attempt.stage == Stage::MayHaveBooted => return false,
+        _ if attempt.stage >= Stage::MayHaveBooted => return false,
         _ if error.kind == ErrorKind::VmidTaken => attempt.discard = Some(Discard::VmidTaken),
         _ => attempt.discard = Some(Discard::Failed(why)),
     }

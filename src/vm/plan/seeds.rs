@@ -23,16 +23,29 @@ impl Planner<'_> {
     /// The current seed, if the VM's host can read it.
     pub(super) fn usable_seed<'b>(&self, attempt: &'b Attempt) -> Flow<Option<&'b SeedVolume>> {
         let (inventory, host) = (self.inventory()?, &attempt.at.host);
-        let is_shared = |seed: &SeedVolume| inventory.storage(host, seed.volume.storage()).is_some_and(|storage| storage.shared);
+        let is_shared = |seed: &SeedVolume| {
+            inventory.storage(host, seed.volume.storage()).is_some_and(|storage| storage.shared)
+        };
         Continue(attempt.seeds.current.as_ref().filter(|seed| seed.host == *host || is_shared(seed)))
     }
 
-    pub(super) fn upload_seed<T>(&self, desired: &Desired, attempt: &Attempt, vm: &Vm, secrets: bool) -> Flow<T> {
+    pub(super) fn upload_seed<T>(
+        &self,
+        desired: &Desired,
+        attempt: &Attempt,
+        vm: &Vm,
+        secrets: bool,
+    ) -> Flow<T> {
         if attempt.seeds.litter.len() >= MAX_LITTER {
             self.clear_litter(attempt, Some(vm))?;
         }
         let (uuid, host) = (self.record.uuid, &vm.at.host);
-        let storage = granted(storage::choose(self.inventory()?, host, Purpose::Seed, desired.seed_storage.as_deref()))?;
+        let storage = granted(storage::choose(
+            self.inventory()?,
+            host,
+            Purpose::Seed,
+            desired.seed_storage.as_deref(),
+        ))?;
         let file = SeedVolume::file_name(uuid, vm.at.vmid, attempt.seeds.uploads + 1, secrets);
         let volume = SeedVolume { host: host.clone(), volume: Volid::new(&storage.name, "iso", &file) };
         let identity = Identity {
@@ -54,7 +67,9 @@ impl Planner<'_> {
         match (attached_seed(&vm.config, self.record.uuid), self.usable_seed(attempt)?) {
             // Someone has ejected it, as a live migration from local storage needs.
             (None, _) => self.note(attempt, |attempt| attempt.seeds.replace(None)),
-            (Some((_, attached)), Some(seed)) if !seed.has_secrets() && seed.volume == attached => Continue(()),
+            (Some((_, attached)), Some(seed)) if !seed.has_secrets() && seed.volume == attached => {
+                Continue(())
+            }
             (Some((drive, _)), Some(seed)) if !seed.has_secrets() => {
                 self.configure(Op::Edit, vm, params([(&drive, &format!("{},media=cdrom", seed.volume))]))
             }
@@ -64,15 +79,19 @@ impl Planner<'_> {
 
     /// Deletes the seeds that are not current, but for one that `vm` still has attached.
     pub(super) fn clear_litter(&self, attempt: &Attempt, vm: Option<&Vm>) -> Flow {
-        let attached = vm.and_then(|vm| attached_seed(&vm.config, self.record.uuid)).map(|(_, volume)| volume);
-        let Some(seed) = attempt.seeds.litter.iter().find(|seed| Some(&seed.volume) != attached.as_ref()) else {
+        let attached =
+            vm.and_then(|vm| attached_seed(&vm.config, self.record.uuid)).map(|(_, volume)| volume);
+        let Some(seed) = attempt.seeds.litter.iter().find(|seed| Some(&seed.volume) != attached.as_ref())
+        else {
             return Continue(());
         };
         self.outwait_doubt(attempt)?;
         // Any host can delete from a shared storage.
         let inventory = self.inventory()?;
-        let mut rows = inventory.storages.iter().filter(|row| row.name == seed.volume.storage() && row.available);
-        let host = rows.find(|row| row.shared && !inventory.is_online(&seed.host) && inventory.is_online(&row.host));
+        let mut rows =
+            inventory.storages.iter().filter(|row| row.name == seed.volume.storage() && row.available);
+        let host =
+            rows.find(|row| row.shared && !inventory.is_online(&seed.host) && inventory.is_online(&row.host));
         let host = host.map_or(&seed.host, |row| &row.host);
         if !inventory.hosts.contains_key(host) {
             // The host has left the cluster, and its storage with it.

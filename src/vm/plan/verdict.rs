@@ -27,16 +27,28 @@ pub(super) const READDRESS_FOR: Duration = Duration::from_secs(10 * 60);
 
 impl Planner<'_> {
     /// Gives the time until the next thing to do about bootstrap, if there is one.
-    pub(super) fn follow_bootstrap(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Flow<Option<Duration>> {
+    pub(super) fn follow_bootstrap(
+        &self,
+        desired: &Desired,
+        attempt: &Attempt,
+        boot: &Boot,
+    ) -> Flow<Option<Duration>> {
         let deadline = after(boot.at, desired.bootstrap_timeout);
         let overdue = self.now >= deadline;
         // Status warns at the deadline of a Node that has not come.
         let at_deadline = (!overdue && desired.identity.node != Node::Joined).then(|| self.until(deadline));
-        let wants_verdict = desired.check != BootstrapCheck::None && !boot.verdict().is_final() && !(boot.accepted && overdue);
+        let wants_verdict = desired.check != BootstrapCheck::None
+            && !boot.verdict().is_final()
+            && !(boot.accepted && overdue);
 
         if boot.seen.presence != Presence::Running {
             // A dead host is our blindness, and the Node's health is the core's to judge.
-            if wants_verdict && overdue && !desired.has_node() && !boot.timed_out && boot.seen.presence != Presence::HostDown {
+            if wants_verdict
+                && overdue
+                && !desired.has_node()
+                && !boot.timed_out
+                && boot.seen.presence != Presence::HostDown
+            {
                 self.ownership(attempt)?;
                 self.note_boot(attempt, |boot| boot.timed_out = true)?;
             }
@@ -51,7 +63,11 @@ impl Planner<'_> {
             return Continue(at_deadline);
         }
         let has_news = wants_verdict && desired.has_node() && !self.pace.visited_with_node;
-        let due = self.pace.visited_at.filter(|_| !has_news).map(|last| after(last, self.pause(boot, wants_verdict)));
+        let due = self
+            .pace
+            .visited_at
+            .filter(|_| !has_news)
+            .map(|last| after(last, self.pause(boot, wants_verdict)));
         if due.is_none_or(|due| due <= self.now) {
             let is_due = |last: Timestamp| between(last, self.now) >= THOROUGH_EVERY;
             let is_thorough = has_news || overdue || is_due(self.pace.thorough_at.unwrap_or(boot.at));
@@ -76,14 +92,16 @@ impl Planner<'_> {
 
     fn take_in(&self, desired: &Desired, attempt: &Attempt, boot: &Boot, visit: &Visit) -> Flow {
         let mut new = boot.clone();
-        let addresses = visit.interfaces.as_ref().map(|found| desired.network.own_addresses(&boot.macs, found));
+        let addresses =
+            visit.interfaces.as_ref().map(|found| desired.network.own_addresses(&boot.macs, found));
         if let Some(addresses) = addresses.filter(|addresses| !addresses.is_empty()) {
             (new.addresses, new.readdress_until) = (addresses, None);
         }
         if let Some(judgement) = visit.judgement.as_ref().filter(|_| !boot.verdict().is_final()) {
             let verdict = judgement.report.verdict;
             let goes_by_node = desired.check == BootstrapCheck::Auto && desired.has_node();
-            new.accepted |= goes_by_node && !verdict.is_final() && (verdict == Verdict::Unknown || visit.overdue);
+            new.accepted |=
+                goes_by_node && !verdict.is_final() && (verdict == Verdict::Unknown || visit.overdue);
             new.timed_out = visit.overdue && !verdict.is_final() && !new.accepted;
             (new.report, new.witness) = (Some(judgement.report.clone()), judgement.witness.clone());
         }

@@ -1,0 +1,70 @@
+//! Events. Each is also a line in the log, and none that fails ends a pass.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{
+    Client, Resource,
+    runtime::events::{Event, EventType, Recorder},
+};
+use sha2::{Digest, Sha256};
+use tracing::{debug, info, warn};
+
+use super::objects::MANAGER;
+use crate::api::{
+    ConditionType, Reason,
+    conditions::{find, one_line},
+};
+
+pub struct Events(Recorder);
+
+impl Events {
+    pub fn new(kube: Client) -> Self {
+        Self(Recorder::new(kube, MANAGER.into()))
+    }
+
+    pub async fn normal(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
+        info!(reason, "{}", one_line(note));
+        self.publish(object, EventType::Normal, reason, note).await;
+    }
+
+    pub async fn warning(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
+        warn!(reason, "{}", one_line(note));
+        self.publish(object, EventType::Warning, reason, note).await;
+    }
+
+    /// Tells of a condition that has a new reason, or new words for its trouble.
+    pub async fn condition(
+        &self,
+        object: &impl Resource<DynamicType = ()>,
+        kind: ConditionType,
+        old: &[Condition],
+        new: &[Condition],
+    ) {
+        let (old, Some(new)) = (find(old, kind), find(new, kind)) else { return };
+        let is_trouble = new.reason.parse().is_ok_and(Reason::is_trouble);
+        let note =
+            if new.message.is_empty() { format!("{kind} is {}", new.status) } else { new.message.clone() };
+        match old.filter(|old| old.reason == new.reason) {
+            Some(old) if !is_trouble || old.message == new.message => {}
+            _ if is_trouble => self.warning(object, &new.reason, &note).await,
+            _ => self.normal(object, &new.reason, &note).await,
+        }
+    }
+
+    async fn publish(
+        &self,
+        object: &impl Resource<DynamicType = ()>,
+        type_: EventType,
+        reason: &str,
+        note: &str,
+    ) {
+        let note = one_line(note);
+        // The recorder merges Events that differ only in their note, and would keep the first one's words.
+        let action = format!("Report-{}", hex::encode(&Sha256::digest(&note)[..4]));
+        let event = Event { type_, reason: reason.into(), note: Some(note), action, secondary: None };
+        let mut regarding = object.object_ref(&());
+        regarding.resource_version = None;
+        if let Err(error) = self.0.publish(&event, &regarding).await {
+            debug!(%error, "could not publish an Event");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The PveCluster's list of recent failures, and the pace of replacement that follows from it.
+
+use std::time::Duration;
+
+use crate::{
+    api::cluster::RecentFailure,
+    vm::time::{back_off, between},
+};
+
+const KEPT: usize = 10;
+/// Failures further apart than this have nothing to do with one another.
+const RUN: Duration = Duration::from_secs(60 * 60);
+const FIRST_PAUSE: Duration = Duration::from_secs(15);
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
+
+/// Lists `new`, or counts it as a repeat. `since` is when its machine was made: an entry for that very
+/// machine means that it has been listed already.
+pub fn list(failures: &mut Vec<RecentFailure>, mut new: RecentFailure, since: jiff::Timestamp) {
+    if failures
+        .iter()
+        .any(|old| old.machine == new.machine && old.reason == new.reason && old.time.0 >= since)
+    {
+        return;
+    }
+    // A message often names its machine.
+    let gist = |failure: &RecentFailure| {
+        let message = failure.message.replace(&failure.machine, "");
+        (failure.template.clone(), failure.reason.clone(), failure.cause.clone(), message)
+    };
+    if let Some(index) = failures.iter().position(|old| gist(old) == gist(&new)) {
+        let old = failures.remove(index);
+        if between(old.time.0, new.time.0) < RUN {
+            new.count = old.count.saturating_add(1);
+        }
+    }
+    failures.insert(0, new);
+    failures.truncate(KEPT);
+}
+
+/// How long the machine of `template` that has just been listed waits for its replacement. The first does not.
+pub fn pause(failures: &[RecentFailure], template: Option<&str>, now: jiff::Timestamp) -> Duration {
+    let run = failures
+        .iter()
+        .filter(|failure| failure.template.as_deref() == template && between(failure.time.0, now) < RUN);
+    match run.fold(0_u32, |sum, failure| sum.saturating_add(failure.count)) {
+        0 | 1 => Duration::ZERO,
+        count => back_off(count - 1, FIRST_PAUSE, LONGEST_PAUSE),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+
+    fn fail(failures: &mut Vec<RecentFailure>, machine: &str, minute: i64) -> u64 {
+        let now = Timestamp::from_second(minute * 60).unwrap();
+        let failure = RecentFailure {
+            machine: machine.into(),
+            template: Some("md-0".into()),
+            host: "pve1".into(),
+            time: Time(now),
+            count: 1,
+            reason: "BootstrapFailed".into(),
+            cause: None,
+            message: format!("{machine} cannot join"),
+        };
+        list(failures, failure, now);
+        pause(failures, Some("md-0"), now).as_secs()
+    }
+
+    #[test]
+    fn repeats_are_counted_and_paced_until_an_hour_passes_without_one() {
+        let mut failures = Vec::new();
+        let pauses: Vec<_> = (0..9).map(|n| fail(&mut failures, &format!("w{n}"), n)).collect();
+        assert_eq!(pauses, [0, 15, 30, 60, 120, 240, 480, 900, 900]);
+        assert_eq!((failures.len(), failures[0].count), (1, 9));
+        assert_eq!(pause(&failures, Some("md-1"), failures[0].time.0), Duration::ZERO);
+        assert_eq!(fail(&mut failures, "w9", 100), 0);
+    }
+
+    #[test]
+    fn listing_a_machine_again_after_a_crash_counts_nothing() {
+        let mut failures = Vec::new();
+        assert_eq!([fail(&mut failures, "w0", 0), fail(&mut failures, "w0", 0)], [0, 0]);
+        assert_eq!(failures[0].count, 1);
+    }
+}

@@ -1,0 +1,216 @@
+//! The PveMachine controller: it gathers what Kubernetes knows, has [`crate::vm`] make a pass, and reports.
+
+mod keeper;
+mod lineage;
+mod replacement;
+mod report;
+mod supplies;
+
+use std::{sync::Arc, time::Duration};
+
+use kube::ResourceExt;
+use uuid::Builder;
+
+use self::{keeper::RecordKeeper, lineage::Lineage};
+use super::{
+    Context, Next, Result, addresses,
+    context::in_cluster,
+    credentials,
+    objects::{self, annotation, is_deleting, key},
+};
+use crate::{
+    api::{
+        ABANDON_ANNOTATION, CREDENTIALS_ANNOTATION, FINALIZER, PveMachine, PveMachineStatus,
+        RECORD_ANNOTATION, Reason, conditions::Conditions,
+    },
+    capi,
+    vm::{Desired, Goal, Keeper, Pass, Record, RecordError, Rest, Site, status::Situation},
+};
+
+/// How soon to look again at what no watch tells of, such as a Secret.
+const UNWATCHED: Duration = Duration::from_secs(10);
+
+pub async fn reconcile(cached: &PveMachine, context: &Context) -> Result<Next> {
+    let api = context.api::<PveMachine>(cached);
+    let Some(mut machine) = api.get_opt(&cached.name_any()).await? else { return Ok(None) };
+    if capi::is_paused(&machine, context.caches.cluster_of(&machine).as_deref()) {
+        let (generation, now) = (machine.metadata.generation, context.now());
+        let pause = |status: &mut PveMachineStatus| {
+            Conditions { list: &mut status.conditions, generation, now }.set_paused(true)
+        };
+        objects::update_status(&api, &mut machine, pause).await?;
+        return Ok(None);
+    }
+    if is_deleting(&machine) {
+        remove(context, &mut machine).await
+    } else {
+        provide(context, &mut machine).await
+    }
+}
+
+/// The machine's stored record, or `None` if it has never been given a VM.
+pub fn record_of(machine: &PveMachine) -> Result<Option<Record>, RecordError> {
+    Record::load(&key(machine), annotation(machine, RECORD_ANNOTATION), machine.spec.provider_id.as_deref())
+}
+
+async fn provide(context: &Context, machine: &mut PveMachine) -> Result<Next> {
+    let mut record = match record_of(machine) {
+        Ok(record) => record.unwrap_or_else(|| new_record(context, machine)),
+        Err(error) => return report::unreadable(context, machine, &error).await,
+    };
+    let found = Lineage::of(&context.caches, machine, &record).and_then(|lineage| {
+        let desired = Desired::new(lineage.identity(machine), &machine.spec, &lineage.pve_cluster.spec)?;
+        Ok((lineage, desired))
+    });
+    let (lineage, desired) = match found {
+        Ok(found) => found,
+        // Without its spec, what is known of a running VM cannot be put any better than it stands.
+        Err(_) if record.boot().is_some() && machine.status.is_some() => return Ok(None),
+        Err(state) => {
+            let rest = Rest { state: Some(state), wake_in: None, beyond_repair: false };
+            let situation = Situation {
+                record: &record,
+                desired: None,
+                rest: &rest,
+                deleting: false,
+                now: context.now(),
+            };
+            return report::write(context, machine, &situation, None).await;
+        }
+    };
+    objects::set_finalizer(&context.api(machine), machine, FINALIZER, true).await?;
+
+    let secret = credentials::name_in(&lineage.pve_cluster);
+    let rest = match credentials::site(context, machine, secret).await? {
+        Err(state) => Rest::new(state, UNWATCHED),
+        Ok(site) => {
+            let (supplies, warnings) =
+                supplies::gather(context, machine, &lineage, &desired, &record).await?;
+            let was_new = record.vm.is_none() && record.failures.is_none();
+            if record.vm.is_none() {
+                survey(context, machine, &site);
+            }
+            let rest =
+                pass(context, machine, &site, secret, Goal::Exist(&desired, &supplies), &mut record).await?;
+            for warning in warnings.iter().filter(|_| was_new && record.vm.is_some()) {
+                context.events.warning(machine, "BootstrapDataSuspect", warning).await;
+            }
+            rest.unwrap_or_else(|| Rest::new(Reason::VMCreating.into(), UNWATCHED))
+        }
+    };
+
+    let now = context.now();
+    let failure =
+        Situation { record: &record, desired: Some(&desired), rest: &rest, deleting: false, now }.failure();
+    if replacement::schedule(context, machine, &lineage, failure.as_ref(), &mut record).await? {
+        RecordKeeper::new(context, machine, secret).save(&record).await?;
+    }
+    let fate = replacement::Fate::of(context, machine, &lineage, failure.as_ref(), &record).await?;
+    let situation = Situation { record: &record, desired: Some(&desired), rest: &rest, deleting: false, now };
+    // The evidence is written first: a health check may delete the machine the moment it is asked to.
+    let next = report::write(context, machine, &situation, fate.remark()).await?;
+    fate.tell_cluster_api(context, &lineage).await?;
+    Ok(next.into_iter().chain(fate.next()).min())
+}
+
+/// Removes the VM and its seeds, then the addresses, and only then the finalizer.
+async fn remove(context: &Context, machine: &mut PveMachine) -> Result<Next> {
+    if !machine.finalizers().iter().any(|name| name == FINALIZER) {
+        return Ok(None);
+    }
+    let may_abandon = annotation(machine, ABANDON_ANNOTATION)
+        .is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"));
+    let obstacle = match record_of(machine) {
+        // The VM of a copy is the original's.
+        Ok(None) | Err(RecordError::Copied(_) | RecordError::ForeignProviderId) => None,
+        Err(error) if may_abandon => Some(error.to_string()),
+        Err(error) => return report::unreadable(context, machine, &error).await,
+        Ok(Some(mut record)) => match remove_vm(context, machine, &mut record).await? {
+            None => None,
+            Some(Rest { state: Some(state), .. }) if may_abandon && state.reason.is_trouble() => {
+                Some(state.detail)
+            }
+            Some(rest) => {
+                let situation = Situation {
+                    record: &record,
+                    desired: None,
+                    rest: &rest,
+                    deleting: true,
+                    now: context.now(),
+                };
+                return report::write(context, machine, &situation, None).await;
+            }
+        },
+    };
+    for (name, ..) in supplies::claims(machine) {
+        match obstacle {
+            None => addresses::release(context, machine, &name).await?,
+            Some(_) => addresses::orphan(context, machine, &name).await?,
+        }
+    }
+    if let Some(obstacle) = obstacle {
+        let note = format!(
+            "the VM is left behind, and its addresses stay claimed; `capve orphans` lists it: {obstacle}"
+        );
+        context.events.warning(machine, "Abandoned", &note).await;
+    }
+    objects::set_finalizer(&context.api(machine), machine, FINALIZER, false).await?;
+    context.forget_machine(&key(machine));
+    Ok(None)
+}
+
+/// `None` once nothing is left. It needs none of the machine's owners.
+async fn remove_vm(context: &Context, machine: &mut PveMachine, record: &mut Record) -> Result<Option<Rest>> {
+    if record.vm.is_none() && !record.lost {
+        return Ok(None);
+    }
+    let cluster = context.caches.pve_cluster_of(machine);
+    let secret = cluster.as_deref().map(credentials::name_in).or(annotation(machine, CREDENTIALS_ANNOTATION));
+    let secret = secret.unwrap_or_default().to_owned();
+    match credentials::site(context, machine, &secret).await? {
+        Ok(site) => pass(context, machine, &site, &secret, Goal::Gone, record).await,
+        Err(state) => Ok(Some(Rest::new(state, UNWATCHED))),
+    }
+}
+
+async fn pass(
+    context: &Context,
+    machine: &mut PveMachine,
+    site: &Arc<Site>,
+    secret: &str,
+    goal: Goal<'_>,
+    record: &mut Record,
+) -> Result<Option<Rest>> {
+    let key = key(machine);
+    let mut memory = context.memories.lock().remove(&key).unwrap_or_default();
+    let outcome = Pass { site, goal, record, memory: &mut memory }
+        .run(&mut RecordKeeper::new(context, machine, secret))
+        .await;
+    context.memories.lock().insert(key, memory);
+    let outcome = outcome?;
+    for warning in &outcome.warnings {
+        context.events.warning(machine, "ProxmoxWarning", warning).await;
+    }
+    Ok(outcome.rest)
+}
+
+fn new_record(context: &Context, machine: &PveMachine) -> Record {
+    let entropy = &context.sites.environment.entropy;
+    let bytes = (u128::from(entropy()) << 64 | u128::from(entropy())).to_be_bytes();
+    Record::new(key(machine), Builder::from_random_bytes(bytes).into_uuid())
+}
+
+/// Before a Cluster's first placement, enters its machines in the ledger: after a restart, they may
+/// not have had a pass yet.
+fn survey(context: &Context, machine: &PveMachine, site: &Site) {
+    let (namespace, cluster) = (machine.namespace(), capi::cluster_name(machine).unwrap_or_default());
+    let mut surveyed = context.surveyed.lock();
+    if surveyed.insert(format!("{}/{cluster}", namespace.as_deref().unwrap_or_default())) {
+        let siblings = in_cluster(&context.caches.pve_machines, namespace, cluster);
+        let mut ledger = site.ledger.lock();
+        siblings
+            .iter()
+            .filter_map(|sibling| record_of(sibling).ok()?)
+            .for_each(|record| ledger.enter_if_unknown(&record));
+    }
+}

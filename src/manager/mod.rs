@@ -1,0 +1,122 @@
+//! The running process: leadership, probes and shutdown.
+
+mod health;
+mod lease;
+
+use std::{net::SocketAddr, time::Duration};
+
+use jiff::Timestamp;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use self::{health::Health, lease::Leadership};
+use crate::{
+    controllers::{self, Options},
+    proxmox::Client,
+    vm::Environment,
+};
+
+/// How long passes get to end at shutdown. Cutting one off is safe, as a crash is.
+const DRAIN: Duration = Duration::from_secs(8);
+
+pub struct Settings {
+    pub options: Options,
+    /// The namespace of the Lease. `None`: no leader election.
+    pub lease_namespace: Option<String>,
+    pub health_address: Option<SocketAddr>,
+    pub concurrency: usize,
+    pub calls_per_host: usize,
+    pub creates_per_host: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach Kubernetes; set KUBECONFIG, or run in a Pod: {0}")]
+    Kube(#[from] kube::Error),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, std::io::Error),
+    #[error("cannot handle signals: {0}")]
+    Signals(#[from] std::io::Error),
+    #[error("stopping, since the Lease was lost or could not be renewed in time")]
+    Deposed,
+}
+
+pub async fn run(settings: Settings) -> Result<(), Error> {
+    let Settings { options, lease_namespace, health_address, concurrency, calls_per_host, creates_per_host } =
+        settings;
+    let (kube, shutdown) = (kube::Client::try_default().await?, shutdown_on_signal()?);
+    let health = Health::default();
+    if let Some(address) = health_address {
+        health::serve(address, health.router()).await.map_err(|error| Error::Listen(address, error))?;
+    }
+    info!(version = env!("CARGO_PKG_VERSION"), "capve starts");
+
+    let mut leadership = lease_namespace.map(|namespace| Leadership::new(kube.clone(), &namespace, &options));
+    if let Some(leadership) = &mut leadership {
+        // A standby that is not ready would block the rolling update that is to make it the leader.
+        health.set_ready(true);
+        if shutdown.run_until_cancelled(leadership.acquire()).await.is_none() {
+            return Ok(());
+        }
+        health.set_ready(false);
+    }
+    let environment = |wake| Environment {
+        clock: Box::new(Timestamp::now),
+        entropy: Box::new(rand::random),
+        connect: Box::new(Client::connect),
+        wake,
+        calls_per_host,
+        creates_per_host,
+    };
+    let controllers = controllers::run(
+        kube,
+        options,
+        concurrency,
+        environment,
+        || health.set_ready(true),
+        shutdown.clone(),
+    );
+    let deposed = async {
+        match &mut leadership {
+            Some(leadership) => leadership.hold().await,
+            None => std::future::pending().await,
+        }
+    };
+    let overdue = async {
+        shutdown.cancelled().await;
+        health.set_ready(false);
+        sleep(DRAIN).await;
+    };
+    tokio::select! {
+        () = deposed => return Err(Error::Deposed),
+        // A pass may still be under way, so the Lease is left to run out.
+        () = overdue => {
+            warn!("not every pass has ended; stopping all the same");
+            return Ok(());
+        }
+        () = controllers => {}
+    }
+    if let Some(leadership) = &mut leadership {
+        leadership.release().await;
+    }
+    Ok(())
+}
+
+fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let trigger = shutdown.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("shutting down");
+        trigger.cancel();
+    });
+    Ok(shutdown)
+}

@@ -1,0 +1,179 @@
+//! A Proxmox cluster as its machines share it: one client, one inventory, one ledger.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::{ledger::Ledger, ownership::Vm, time::between};
+use crate::proxmox::{Client, Credentials, ErrorKind, Inventory, Limits, Result, VmRef};
+
+/// How often the inventory is read. With its own lag, that shows drift within 30 s.
+pub const INVENTORY_PERIOD: Duration = Duration::from_secs(12);
+/// How long a failed read of it is believed, so that a thousand machines do not each find out.
+const FAILURE_TTL: Duration = Duration::from_secs(3);
+const CONFIG_TTL: Duration = Duration::from_secs(60);
+/// Credentials that nobody has used for this long were rotated away.
+const SITE_TTL: Duration = Duration::from_secs(10 * 60);
+
+/// Asks for a pass over the machine `namespace/name`.
+pub type Waker = Box<dyn Fn(&str) + Send + Sync>;
+
+/// The outside world, which tests replace.
+pub struct Environment {
+    pub clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
+    pub entropy: Box<dyn Fn() -> u64 + Send + Sync>,
+    pub connect: Box<dyn Fn(Credentials) -> Result<Client> + Send + Sync>,
+    pub wake: Waker,
+    pub calls_per_host: usize,
+    pub creates_per_host: usize,
+}
+
+impl Environment {
+    pub fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+}
+
+pub struct Sites {
+    pub environment: Arc<Environment>,
+    by_credentials: Mutex<HashMap<[u8; 32], (Timestamp, Arc<Site>)>>,
+    by_urls: Mutex<HashMap<String, Shared>>,
+}
+
+/// What belongs to the Proxmox cluster, whichever token is used.
+#[derive(Clone)]
+struct Shared {
+    limits: Arc<Limits>,
+    ledger: Arc<Mutex<Ledger>>,
+}
+
+impl Sites {
+    pub fn new(environment: Environment) -> Self {
+        Self {
+            environment: Arc::new(environment),
+            by_credentials: Mutex::default(),
+            by_urls: Mutex::default(),
+        }
+    }
+
+    pub fn open(&self, credentials: Credentials) -> Result<Arc<Site>> {
+        let (now, digest) = (self.environment.now(), credentials.digest());
+        let mut sites = self.by_credentials.lock();
+        if let Some((used_at, site)) = sites.get_mut(&digest) {
+            *used_at = now;
+            return Ok(site.clone());
+        }
+        sites.retain(|_, (used_at, _)| between(*used_at, now) < SITE_TTL);
+        let new = || Shared {
+            limits: Arc::new(Limits::new(self.environment.calls_per_host)),
+            ledger: Arc::default(),
+        };
+        let Shared { limits, ledger } =
+            self.by_urls.lock().entry(credentials.url_list().join(",")).or_insert_with(new).clone();
+        let site = Arc::new(Site {
+            client: (self.environment.connect)(credentials)?.with_limits(limits),
+            environment: self.environment.clone(),
+            ledger,
+            inventory: Default::default(),
+            configs: Default::default(),
+        });
+        sites.insert(digest, (now, site.clone()));
+        Ok(site)
+    }
+
+    /// Drops the claim of a machine whose object is gone.
+    pub fn forget(&self, owner: &str) {
+        self.by_urls.lock().values().for_each(|shared| shared.ledger.lock().forget(owner));
+    }
+}
+
+pub struct Site {
+    pub client: Client,
+    pub ledger: Arc<Mutex<Ledger>>,
+    pub(super) environment: Arc<Environment>,
+    // These two are held across the read that fills them, so that many askers make one call.
+    inventory: tokio::sync::Mutex<InventoryCache>,
+    configs: tokio::sync::Mutex<HashMap<VmRef, (Timestamp, Vm)>>,
+}
+
+#[derive(Debug)]
+pub struct Snapshot {
+    pub inventory: Inventory,
+    pub taken_at: Timestamp,
+}
+
+#[derive(Default)]
+struct InventoryCache {
+    last: Option<Arc<Snapshot>>,
+    failure: Option<(Timestamp, crate::proxmox::Error)>,
+}
+
+impl Site {
+    pub async fn inventory(&self) -> Result<Arc<Snapshot>> {
+        self.inventory_within(INVENTORY_PERIOD).await
+    }
+
+    /// An inventory younger than `age`. Reading a new one wakes the machines whose VM it shows changed.
+    pub(super) async fn inventory_within(&self, age: Duration) -> Result<Arc<Snapshot>> {
+        let mut cache = self.inventory.lock().await;
+        let now = self.environment.now();
+        // A clock that was set back must not make a cache immortal.
+        let is_within = |at: Timestamp, age| at <= now && between(at, now) < age;
+        if let Some(snapshot) = cache.last.as_ref().filter(|snapshot| is_within(snapshot.taken_at, age)) {
+            return Ok(snapshot.clone());
+        }
+        if let Some((_, error)) = cache.failure.as_ref().filter(|(at, _)| is_within(*at, FAILURE_TTL)) {
+            return Err(error.clone());
+        }
+        let read = self.client.inventory().await;
+        cache.failure = read.as_ref().err().map(|error| (self.environment.now(), error.clone()));
+        let snapshot = Arc::new(Snapshot { inventory: read?, taken_at: now });
+        let old = cache.last.replace(snapshot.clone());
+        self.wake_changed(old.as_ref().map(|old| &old.inventory), &snapshot.inventory);
+        Ok(snapshot)
+    }
+
+    fn wake_changed(&self, old: Option<&Inventory>, new: &Inventory) {
+        let old = old.filter(|old| old.hosts == new.hosts);
+        for (owner, claim) in self.ledger.lock().by_owner() {
+            if old.is_none_or(|old| old.vms.get(&claim.at.vmid) != new.vms.get(&claim.at.vmid)) {
+                (self.environment.wake)(owner);
+            }
+        }
+    }
+
+    /// The configs of `vms`, up to a minute old, without those that are gone or out of reach.
+    pub async fn configs(&self, vms: &[VmRef]) -> Result<Vec<Vm>> {
+        let mut cache = self.configs.lock().await;
+        let now = self.environment.now();
+        cache.retain(|_, (at, _)| *at <= now && between(*at, now) < CONFIG_TTL);
+        for at in vms {
+            if !cache.contains_key(at)
+                && let Some(vm) = self.read(at).await?
+            {
+                cache.insert(at.clone(), (now, vm));
+            }
+        }
+        Ok(vms.iter().filter_map(|at| Some(cache.get(at)?.1.clone())).collect())
+    }
+
+    /// The live config of a template, which also corrects the cache.
+    pub(super) async fn reread(&self, at: &VmRef) -> Result<Option<Vm>> {
+        let vm = self.read(at).await?;
+        let mut cache = self.configs.lock().await;
+        match &vm {
+            Some(vm) => cache.insert(at.clone(), (self.environment.now(), vm.clone())),
+            None => cache.remove(at),
+        };
+        Ok(vm)
+    }
+
+    async fn read(&self, at: &VmRef) -> Result<Option<Vm>> {
+        match self.client.config(at).await {
+            Ok(config) => Ok(Some(Vm { at: at.clone(), config })),
+            Err(error) if matches!(error.kind, ErrorKind::NotOnHost | ErrorKind::HostUnreachable) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}

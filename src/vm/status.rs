@@ -1,0 +1,186 @@
+//! A machine's status, as a pure function of its record and of how the last pass ended.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+
+use super::{
+    Desired, Node, Record, Rest,
+    record::{Attempt, Boot, Presence},
+    time::after,
+};
+use crate::api::{
+    ABANDON_ANNOTATION, ConditionType, Initialization, PveMachineStatus, Reason, State,
+    conditions::Conditions,
+    machine::{Address, AddressKind, BootstrapCheck, MachineFailure, VmStatus},
+    report::{Report, Verdict},
+    units::show_duration,
+};
+
+pub struct Situation<'a> {
+    pub record: &'a Record,
+    /// `None` if the pass did not get that far, or the machine is being deleted.
+    pub desired: Option<&'a Desired>,
+    pub rest: &'a Rest,
+    pub deleting: bool,
+    pub now: Timestamp,
+}
+
+/// A failure that only a new machine mends.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub state: State,
+    pub cause: Option<String>,
+    /// It is a mere time-out, of a machine that has a Node.
+    pub spared: bool,
+}
+
+impl Situation<'_> {
+    /// `remark` says what becomes of a machine that has failed.
+    pub fn write(&self, status: &mut PveMachineStatus, generation: Option<i64>, remark: Option<&str>) {
+        let (attempt, boot) = (self.record.vm.as_ref(), self.record.boot());
+        status.vm = attempt.map(vm_status);
+        if let (Some(attempt), Some(boot)) = (attempt, boot) {
+            status.initialization = Some(Initialization { provisioned: true });
+            if let Some(desired) = self.desired {
+                status.addresses = addresses(desired, attempt, boot);
+                status.failure_domain = desired.hosts.domain_of(&attempt.at.host).map(str::to_owned);
+                status.bootstrap = self.report(desired, boot);
+            }
+        }
+        let bootstrapped = self.bootstrapped();
+        if bootstrapped.reason == Reason::BootstrapFailed {
+            status.failure_reason = Some(MachineFailure::BootstrapFailed);
+            status.failure_message = Some(bootstrapped.message());
+        }
+        let mut ready = self.ready();
+        ready.detail.extend(remark.map(|remark| format!(" ({remark})")));
+        let mut conditions = Conditions { list: &mut status.conditions, generation, now: self.now };
+        conditions.set(ConditionType::Ready, &ready);
+        conditions.set(ConditionType::VmProvisioned, &self.provisioned());
+        conditions.set(ConditionType::Bootstrapped, &bootstrapped);
+        conditions.set_paused(false);
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        let boot = self.record.boot();
+        let is_proved = boot.is_some_and(|boot| boot.verdict() == Verdict::Failed);
+        let is_late = self.bootstrapped().reason == Reason::BootstrapTimedOut;
+        (is_proved || is_late || self.rest.beyond_repair).then(|| Failure {
+            state: self.ready(),
+            cause: boot.and_then(|boot| boot.report.as_ref()?.cause.as_ref()).map(ToString::to_string),
+            spared: !is_proved && self.desired.is_some_and(Desired::has_node),
+        })
+    }
+
+    fn ready(&self) -> State {
+        let (provisioned, bootstrapped) = (self.provisioned(), self.bootstrapped());
+        match &self.rest.state {
+            _ if self.deleting => provisioned,
+            _ if bootstrapped.reason == Reason::BootstrapFailed => bootstrapped,
+            _ if !provisioned.reason.is_true() => provisioned,
+            // An outage does not turn a bootstrapped machine, which would stall every rollout.
+            _ if bootstrapped.reason.is_true() => Reason::Ready.into(),
+            Some(trouble) if bootstrapped.reason == Reason::WaitingForBootstrap => trouble.clone(),
+            _ => bootstrapped,
+        }
+    }
+
+    fn provisioned(&self) -> State {
+        let waiting = self.rest.state.clone();
+        let (Some(attempt), Some(boot), false) = (&self.record.vm, self.record.boot(), self.deleting) else {
+            let state = waiting
+                .unwrap_or_else(|| if self.deleting { Reason::Deleting } else { Reason::VMCreating }.into());
+            return if self.deleting && state.reason.is_trouble() { offer_abandon(state) } else { state };
+        };
+        let at = &attempt.at;
+        match boot.seen.presence {
+            Presence::Running => {
+                let lock = boot.seen.lock.as_ref().map(|lock| format!("{at} is locked ({lock})"));
+                State::new(
+                    Reason::VMRunning,
+                    waiting.map(|state| state.to_string()).or(lock).unwrap_or_default(),
+                )
+            }
+            Presence::Stopped => State::new(
+                Reason::VMStopped,
+                format!("{at} was stopped; to start it, run `qm start {}` there", at.vmid),
+            ),
+            Presence::Gone => {
+                State::new(Reason::VMNotFound, format!("{at} was removed; delete the Machine to get another"))
+            }
+            Presence::HostDown => {
+                let state = State::new(Reason::HostUnreachable, format!("{at}: the host is offline"));
+                offer_abandon(state)
+            }
+        }
+    }
+
+    fn bootstrapped(&self) -> State {
+        let Some(boot) = self.record.boot() else {
+            return State::new(Reason::WaitingForBootstrap, "the VM has not started yet");
+        };
+        let said =
+            boot.report.as_ref().map_or("the guest has not been heard from yet", |report| &report.message);
+        match (boot.verdict(), self.desired) {
+            (Verdict::Failed, _) => State::new(Reason::BootstrapFailed, said),
+            (Verdict::Succeeded, _) => Reason::BootstrapSucceeded.into(),
+            _ if boot.accepted => State::new(Reason::NodeJoined, said),
+            (_, Some(desired)) if desired.check == BootstrapCheck::None => Reason::BootstrapNotChecked.into(),
+            (_, desired) if boot.timed_out => {
+                let within =
+                    desired.map(|desired| format!(" within {}", show_duration(desired.bootstrap_timeout)));
+                State::new(
+                    Reason::BootstrapTimedOut,
+                    format!("no verdict{}: {said}", within.unwrap_or_default()),
+                )
+            }
+            _ => State::new(Reason::WaitingForBootstrap, said),
+        }
+    }
+
+    fn report(&self, desired: &Desired, boot: &Boot) -> Option<Report> {
+        let mut report = boot.report.clone()?;
+        let is_overdue = self.now >= after(boot.at, desired.bootstrap_timeout);
+        if report.verdict == Verdict::Succeeded && desired.identity.node == Node::Awaited && is_overdue {
+            report.warnings.push(format!(
+                "bootstrap succeeded, but the Machine has no Node after {}. Check that a Node has the providerID {} \
+                 (from the kubelet's provider-id argument or the cloud controller manager), that its kubelet runs, \
+                 and that the management cluster reaches the control-plane endpoint",
+                show_duration(desired.bootstrap_timeout),
+                self.record.provider_id(),
+            ));
+        }
+        Some(report)
+    }
+}
+
+fn offer_abandon(mut state: State) -> State {
+    state.detail += &format!(
+        ". If that is for good, annotate the PveMachine with {ABANDON_ANNOTATION}=true: deletion then leaves the VM behind"
+    );
+    state
+}
+
+fn vm_status(attempt: &Attempt) -> VmStatus {
+    let seen = attempt.boot.as_ref().map(|boot| boot.seen.clone());
+    let state = match seen.as_ref().map(|seen| seen.presence) {
+        None => "creating",
+        Some(Presence::Running) => "running",
+        Some(Presence::Stopped) => "stopped",
+        Some(Presence::Gone) => "missing",
+        Some(Presence::HostDown) => "unknown",
+    };
+    let (name, lock, ha) = seen.map(|seen| (seen.name, seen.lock, seen.ha)).unwrap_or_default();
+    VmStatus { id: attempt.at.vmid.0, host: attempt.at.host.to_string(), state: state.into(), name, lock, ha }
+}
+
+fn addresses(desired: &Desired, attempt: &Attempt, boot: &Boot) -> Vec<Address> {
+    let leased: Vec<IpAddr> = attempt.leases.iter().map(|lease| lease.address.addr()).collect();
+    let ips = leased.iter().chain(boot.addresses.iter().filter(|ip| !leased.contains(ip)));
+    let ips = ips.map(|ip| Address { kind: AddressKind::InternalIp, address: ip.to_string() });
+    [Address { kind: AddressKind::Hostname, address: desired.hostname.clone() }]
+        .into_iter()
+        .chain(ips)
+        .collect()
+}
