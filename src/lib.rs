@@ -5,6 +5,7 @@ pub mod bootstrap;
 pub mod capi;
 pub mod cli;
 pub mod controllers;
+pub mod doctor;
 pub mod load_balancer;
 pub mod manager;
 pub mod proxmox;

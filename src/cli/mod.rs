@@ -2,6 +2,7 @@
 
 mod completions;
 mod diagnose;
+mod doctor;
 mod run;
 mod setup;
 
@@ -9,9 +10,15 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+const EXAMPLES: &str = "\
+Examples:
+  capve setup --pve-version 9 | ssh root@pve1 sh    make an API token
+  capve doctor -f cluster.yaml                      check Proxmox before making a cluster
+  capve help diagnose                               find out why a VM did not join";
+
 /// A Cluster API infrastructure provider for Proxmox VE.
 #[derive(Parser)]
-#[command(name = "capve", version)]
+#[command(name = "capve", version, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -25,6 +32,7 @@ enum Command {
     Crds,
     Diagnose(diagnose::Args),
     Setup(setup::Args),
+    Doctor(doctor::Args),
     Completions(completions::Args),
 }
 
@@ -35,6 +43,7 @@ impl Cli {
             Command::Crds => crds(),
             Command::Diagnose(args) => args.run().await,
             Command::Setup(args) => print(&args.script()),
+            Command::Doctor(args) => args.run().await,
             Command::Completions(args) => print(&args.script()),
         }
     }

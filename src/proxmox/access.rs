@@ -6,7 +6,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     Client, Host, Request, Result,
-    privileges::{Denial, quote},
+    privileges::{BEFORE_COMMAND, Denial, quote},
 };
 
 /// Privileges by path. A privilege's value says only whether it propagates.
@@ -24,6 +24,20 @@ impl Permissions {
     }
 }
 
+#[derive(Debug, Deserialize)]
+pub struct Bridge {
+    #[serde(rename = "iface")]
+    pub name: String,
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+impl Bridge {
+    pub fn is_vnet(&self) -> bool {
+        self.kind == "vnet"
+    }
+}
+
 impl Client {
     /// The token's privileges on one path, which need not exist yet, or else on every path that has an entry.
     pub async fn permissions(&self, path: Option<&str>) -> Result<Permissions> {
@@ -31,14 +45,22 @@ impl Client {
     }
 
     /// The bridges and SDN VNets of a host that the token may use.
-    pub async fn bridges(&self, host: &Host) -> Result<Vec<String>> {
-        #[derive(Deserialize)]
-        struct Interface {
-            iface: String,
-        }
-        let request = Request::get("/nodes/{node}/network").host(host).param("type", "any_bridge");
-        Ok(self.call::<Vec<Interface>>(request).await?.into_iter().map(|bridge| bridge.iface).collect())
+    pub async fn bridges(&self, host: &Host) -> Result<Vec<Bridge>> {
+        self.call(Request::get("/nodes/{node}/network").host(host).param("type", "any_bridge")).await
     }
+
+    /// What to say if a resource pool does not exist. Only a token with `Pool.Audit` is told.
+    pub async fn missing_pool(&self, pool: &str) -> Result<Option<String>> {
+        match self.call::<IgnoredAny>(Request::get("/pools").param("poolid", pool)).await {
+            Err(error) if error.is_outage() => Err(error),
+            Err(error) if error.message.contains("does not exist") => Ok(Some(no_such_pool(pool))),
+            _ => Ok(None),
+        }
+    }
+}
+
+fn no_such_pool(pool: &str) -> String {
+    format!("there is no resource pool {pool}{BEFORE_COMMAND}pveum pool add {}", quote(pool))
 }
 
 /// The message for a 403 whose text is `refusal`: which privilege is missing where, and how to grant it.
@@ -47,10 +69,7 @@ pub(super) fn explain(token: &str, major: Option<u32>, request: &Request, refusa
     if let Some(pool) =
         detail.and_then(|detail| detail.strip_prefix("pool '")?.strip_suffix("' does not exist"))
     {
-        return format!(
-            "there is no resource pool {pool}. On a Proxmox host, run: pveum pool add {}",
-            quote(pool)
-        );
+        return no_such_pool(pool);
     }
     let named = detail.and_then(|detail| detail.split_once(", ")).map(|(path, rest)| (path.to_owned(), rest));
     match named.or_else(|| implied(request)) {

@@ -18,7 +18,7 @@ mod transport;
 mod vms;
 
 pub use self::{
-    access::Permissions,
+    access::{Bridge, Permissions},
     agent::{Execution, FileContent, GuestInterface},
     client::{CallObserver, Client, Request, Version},
     config::{Drive, Properties, VmConfig},

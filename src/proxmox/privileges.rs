@@ -7,6 +7,9 @@ use std::{collections::BTreeSet, fmt};
 /// Deleting a seed takes `Datastore.Allocate`, which opens every volume on its storage, backups included.
 pub const FILE_STORAGE: &str = "capve";
 
+/// Comes between a problem and the command that mends it.
+pub const BEFORE_COMMAND: &str = ". On a Proxmox host, run: ";
+
 /// What a role is granted on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -135,6 +138,13 @@ pub fn roles(major: u32, features: &[Feature]) -> impl Iterator<Item = &'static 
     })
 }
 
+/// `privilege`, and any other that includes it.
+pub fn including(privilege: &str) -> impl Iterator<Item = &str> {
+    [privilege]
+        .into_iter()
+        .chain(privilege.starts_with("VM.GuestAgent.").then_some("VM.GuestAgent.Unrestricted"))
+}
+
 /// The role that has `privilege`, or the first of several that we use.
 fn role_with(privilege: &str) -> Option<&'static Role> {
     privilege.split(['|', ',']).find_map(|wanted| match wanted.trim() {
@@ -192,7 +202,7 @@ impl Denial {
 
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}. On a Proxmox host, run: {}", self.problem(), self.mend())
+        write!(f, "{}{BEFORE_COMMAND}{}", self.problem(), self.mend())
     }
 }
 

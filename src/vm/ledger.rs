@@ -52,6 +52,12 @@ impl Ledger {
         self.0.get_mut(owner).into_iter().for_each(|claim| claim.downloading = true);
     }
 
+    /// Enters a VM that a dry run has placed.
+    pub fn suppose(&mut self, at: VmRef, share: Share) {
+        let claim = Claim { at, share, active: true, making: false, image: None, downloading: false };
+        self.0.insert(claim.at.to_string(), claim);
+    }
+
     pub fn forget(&mut self, owner: &str) {
         self.0.remove(owner);
     }

@@ -1,0 +1,79 @@
+//! `capve doctor`.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use super::{fail, print};
+use crate::{
+    doctor::{self, manifest},
+    proxmox::Credentials,
+};
+
+const MAX_FILE_BYTES: u64 = 8 << 20;
+
+const AFTER_HELP: &str = "\
+Credentials come from PROXMOX_URL, PROXMOX_TOKEN and PROXMOX_SECRET, and from PROXMOX_CA,
+PROXMOX_FINGERPRINT or PROXMOX_INSECURE.
+
+Exit code: 0 if nothing failed, 1 if a check failed, 2 if the checks could not be run.
+
+Examples:
+  capve doctor
+  capve doctor -f cluster.yaml
+  clusterctl generate cluster demo --infrastructure pve | capve doctor -f - -o json";
+
+/// Check, by reading only, that Proxmox and the token are fit to make a cluster
+#[derive(clap::Args, Debug)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// Check what these manifests need, or - for standard input [default: what the default template needs]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// How to print the findings
+    #[arg(short, long, default_value = "text", ignore_case = true)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+impl Args {
+    pub async fn run(self) -> ExitCode {
+        let parse = |path| {
+            read(path)
+                .and_then(|yaml| manifest::parse(&yaml))
+                .map_err(|why| format!("{}: {why}", Path::display(path)))
+        };
+        let clusters = match self.file.as_deref().map(parse).transpose() {
+            Ok(clusters) => clusters.unwrap_or_default(),
+            Err(error) => return fail(error),
+        };
+        let report = doctor::examine(Credentials::from_env(), &clusters).await;
+        let printed = print(&match self.output {
+            Output::Text => report.to_string(),
+            Output::Json => format!("{:#}\n", serde_json::json!(report)),
+        });
+        if report.ok { printed } else { ExitCode::FAILURE }
+    }
+}
+
+fn read(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let mut read = |source: &mut dyn Read| source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
+    let read = if path == "-" {
+        read(&mut io::stdin())
+    } else {
+        File::open(path).and_then(|mut file| read(&mut file))
+    };
+    if read.map_err(|error| error.to_string())? as u64 > MAX_FILE_BYTES {
+        return Err(format!("it is larger than {} MiB: give one cluster's manifests", MAX_FILE_BYTES >> 20));
+    }
+    String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text: give the manifests as YAML".into())
+}

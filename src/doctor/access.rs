@@ -1,0 +1,153 @@
+//! Collects the roles that will be needed, and where, and holds them against the token's privileges.
+
+use std::collections::{BTreeMap, btree_map::Entry};
+
+use super::{Check::Privileges, Finding, IMPORTS_SINCE};
+use crate::{
+    api::{Reason, State},
+    proxmox::{
+        Client, Inventory, Permissions, Result, Version,
+        privileges::{self, Denial, FILE_STORAGE, Feature, Role, Scope},
+    },
+};
+
+pub struct Access<'a> {
+    client: &'a Client,
+    version: Version,
+    /// The paths that have an entry in the access list, and the top ones.
+    listed: Permissions,
+    needs: Vec<Need>,
+}
+
+#[derive(PartialEq)]
+struct Need {
+    role: &'static Role,
+    /// A privilege on any one will do. The first is where it is best granted.
+    paths: Vec<String>,
+}
+
+impl<'a> Access<'a> {
+    pub async fn new(client: &'a Client, version: Version) -> Result<Self> {
+        let mut access = Self { client, version, listed: client.permissions(None).await?, needs: Vec::new() };
+        access.need_on_root(Scope::AllVms);
+        Ok(access)
+    }
+
+    /// Notes that `scope`'s roles are needed on the thing called `name` in it.
+    pub fn need(&mut self, scope: Scope, features: &[Feature], name: &str) {
+        self.need_on(scope, features, vec![format!("{}/{name}", scope.root())]);
+    }
+
+    pub fn need_for_vms(&mut self, features: &[Feature], pool: Option<&str>) {
+        let paths = pool.map(|pool| format!("/pool/{pool}")).into_iter().chain([Scope::OurVms.root().into()]);
+        self.need_on(Scope::OurVms, features, paths.collect());
+    }
+
+    pub fn need_on_root(&mut self, scope: Scope) {
+        self.need_on(scope, &[], vec![scope.root().into()]);
+    }
+
+    /// For files whose storage was left to choose. Without `Datastore.Audit` a storage cannot be seen, so the
+    /// one that `capve setup` made is passed over, or there is none to choose.
+    pub fn need_file_storage(&mut self, chosen: Option<&str>) {
+        let dedicated = format!("{}/{FILE_STORAGE}", Scope::FileStorage.root());
+        let is_hidden = self.listed.paths().any(|path| path == dedicated)
+            && !self.listed.grants(&dedicated, "Datastore.Audit");
+        match chosen {
+            _ if is_hidden => self.need(Scope::FileStorage, &[], FILE_STORAGE),
+            Some(name) => self.need(Scope::FileStorage, &[], name),
+            None => self.need_somewhere(Scope::FileStorage, Vec::new()),
+        }
+    }
+
+    /// A plain bridge is in the zone `localnetwork`. A VNet's zone is not ours to read, so any may be it.
+    pub fn need_bridge(&mut self, bridge: &str, vlan: Option<&str>, is_vnet: bool) {
+        let local = format!("{}/localnetwork", Scope::Bridges.root());
+        let vlan = vlan.map(|vlan| format!("/{vlan}")).unwrap_or_default();
+        let mut paths = vec![format!("{local}/{bridge}{vlan}")];
+        if is_vnet {
+            paths.extend(self.listed_in(Scope::Bridges.root()).filter(|path| !path.starts_with(&local)));
+        }
+        self.need_on(Scope::Bridges, &[], paths);
+    }
+
+    /// With no cluster to go by: what any would need, whether it clones a template or not.
+    pub fn assume_usual_clusters(&mut self, inventory: &Inventory) -> Option<Finding> {
+        let pool = self.only_pool().map(str::to_owned);
+        self.need_for_vms(&[], pool.as_deref());
+        self.need_somewhere(Scope::Templates, self.listed_in("/pool/").collect());
+        if self.version < IMPORTS_SINCE {
+            inventory.hosts.keys().for_each(|host| self.need(Scope::Hosts, &[], host.as_str()));
+            for scope in [Scope::DiskStorage, Scope::FileStorage, Scope::Bridges] {
+                self.need_somewhere(scope, Vec::new());
+            }
+        }
+        let message = format!(
+            "the token can make VMs only in the resource pool {}, so clusters must name it",
+            pool.as_ref()?
+        );
+        Some(
+            Finding::warning(Privileges, message)
+                .mended_by(format!("export PROXMOX_POOL={}", privileges::quote(&pool?))),
+        )
+    }
+
+    /// The resource pool that the token is confined to, if it is.
+    pub fn only_pool(&self) -> Option<&str> {
+        let roles = || privileges::roles(self.version.major, &[]).filter(|role| role.scope == Scope::OurVms);
+        let has_any =
+            |path: &str| roles().flat_map(|role| role.privileges).any(|name| self.listed.grants(path, name));
+        let pools = self.listed.paths().filter(|path| has_any(path) && !has_any(Scope::OurVms.root()));
+        pools.filter_map(|path| path.strip_prefix("/pool/")).next()
+    }
+
+    fn need_somewhere(&mut self, scope: Scope, others: Vec<String>) {
+        let paths = [scope.root().to_owned()].into_iter().chain(self.listed_in(scope.root())).chain(others);
+        self.need_on(scope, &[], paths.collect());
+    }
+
+    fn listed_in(&self, root: &'static str) -> impl Iterator<Item = String> {
+        self.listed.paths().filter(move |path| path.starts_with(root)).map(str::to_owned)
+    }
+
+    fn need_on(&mut self, scope: Scope, features: &[Feature], paths: Vec<String>) {
+        for role in privileges::roles(self.version.major, features).filter(|role| role.scope == scope) {
+            let need = Need { role, paths: paths.clone() };
+            if !self.needs.contains(&need) {
+                self.needs.push(need);
+            }
+        }
+    }
+
+    pub async fn check(self) -> Result<Vec<Finding>> {
+        let mut held = BTreeMap::new();
+        for path in self.needs.iter().flat_map(|need| &need.paths) {
+            if let Entry::Vacant(entry) = held.entry(path) {
+                entry.insert(self.client.permissions(Some(path)).await?);
+            }
+        }
+        let mut findings = Vec::new();
+        for Need { role, paths } in &self.needs {
+            let is_held = |name: &str| {
+                paths.iter().any(|path| privileges::including(name).any(|name| held[path].grants(path, name)))
+            };
+            let missing: Vec<_> = role.privileges.iter().copied().filter(|name| !is_held(name)).collect();
+            if !missing.is_empty() {
+                let denial = Denial {
+                    token: self.client.token().into(),
+                    major: Some(self.version.major),
+                    path: paths[0].clone(),
+                    privilege: missing.join(","),
+                };
+                findings.push(Finding::failed(
+                    Privileges,
+                    State::new(Reason::PermissionDenied, denial.to_string()),
+                ));
+            }
+        }
+        if findings.is_empty() {
+            findings.push(Finding::ok(Privileges, "the token has all that is needed"));
+        }
+        Ok(findings)
+    }
+}

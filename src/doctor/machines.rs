@@ -1,0 +1,262 @@
+//! A dry run of placement: can each kind of machine be made, and do they all fit at once?
+
+use std::collections::{BTreeMap, btree_map::Entry};
+
+use super::{
+    Check, Finding, IMPORTS_SINCE,
+    access::Access,
+    manifest::{Cluster, Group},
+};
+use crate::{
+    api::{Reason, State},
+    proxmox::{
+        Bridge, Client, ErrorKind, Host, Inventory, Properties, Result, Version, VmConfig, VmRef,
+        privileges::{Feature, Scope, quote},
+    },
+    vm::{
+        Desired,
+        desired::Identity,
+        ledger::Ledger,
+        ownership::Vm,
+        placement::{self, Devices, Placement, Survey},
+        record::Origin,
+        source::Source,
+        storage::{self, Purpose},
+    },
+};
+
+/// Placement takes longer with each machine placed, and no Proxmox cluster is asked for more at once.
+const MAX_REPLICAS: u64 = 1000;
+
+pub struct Examiner<'a, 'b> {
+    client: &'a Client,
+    version: Version,
+    inventory: &'a Inventory,
+    access: &'a mut Access<'b>,
+    /// The machines placed so far, of every cluster.
+    ledger: Ledger,
+    bridges: BTreeMap<Host, Vec<Bridge>>,
+}
+
+/// A machine's wishes, and what Proxmox has for them.
+struct Case {
+    desired: Desired,
+    templates: Vec<Vm>,
+    devices: Devices,
+}
+
+impl Case {
+    fn survey<'a>(&'a self, inventory: &'a Inventory, ledger: &'a Ledger) -> Survey<'a> {
+        Survey { inventory, templates: &self.templates, devices: &self.devices, ledger }
+    }
+}
+
+impl<'a, 'b> Examiner<'a, 'b> {
+    pub fn new(
+        client: &'a Client,
+        version: Version,
+        inventory: &'a Inventory,
+        access: &'a mut Access<'b>,
+    ) -> Self {
+        Self { client, version, inventory, access, ledger: Ledger::default(), bridges: BTreeMap::new() }
+    }
+
+    pub async fn examine(&mut self, cluster: &Cluster) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        for group in &cluster.groups {
+            let identity = Identity { name: "any".into(), group: group.name.clone(), ..Identity::default() };
+            let found = match Desired::new(identity, &group.spec, &cluster.spec) {
+                Ok(desired) => self.examine_group(group, desired).await?,
+                Err(state) => vec![Finding::failed(Check::Machine, state)],
+            };
+            findings.extend(found.into_iter().map(|finding| finding.about(&group.name)));
+        }
+        Ok(findings)
+    }
+
+    async fn examine_group(&mut self, group: &Group, desired: Desired) -> Result<Vec<Finding>> {
+        let case = self.look_up(desired).await?;
+        self.note_needs(group, &case.desired);
+        let mut findings = Vec::from_iter(self.missing_pool(&case.desired).await?);
+        if matches!(case.desired.source, Source::Image(_)) && self.version < IMPORTS_SINCE {
+            let detail =
+                format!("source.image needs Proxmox {IMPORTS_SINCE}: upgrade, or use source.template");
+            findings.push(Finding::failed(Check::Machine, State::invalid(detail)));
+            return Ok(findings);
+        }
+        if let Err(state) =
+            placement::place(&case.desired, case.survey(self.inventory, &Ledger::default()), &[])
+        {
+            let check =
+                if state.reason == Reason::WaitingForCapacity { Check::Capacity } else { Check::Machine };
+            findings.push(Finding::failed(check, state));
+            return Ok(findings);
+        }
+
+        let placements = self.placements(&case);
+        for placement in &placements {
+            let template = self.note_origin(&case, placement);
+            findings.extend(self.missing_bridges(&case.desired, &template, &placement.host).await?);
+        }
+        if findings.is_empty() {
+            let hosts: Vec<_> = placements.iter().map(|placement| placement.host.as_str()).collect();
+            findings.push(Finding::ok(Check::Machine, format!("can be made on {}", hosts.join(", "))));
+        }
+        findings.extend(self.fit_all(group, &case));
+        Ok(findings)
+    }
+
+    async fn look_up(&self, desired: Desired) -> Result<Case> {
+        let (mut templates, mut devices) = (Vec::new(), Devices::default());
+        if let Source::Template(selector, _) = &desired.source {
+            templates = self.read(selector.candidates(self.inventory)).await?;
+        }
+        if !desired.hardware.devices.is_empty() {
+            let running =
+                self.inventory.vms.values().filter(|vm| vm.running == Some(true) && !vm.is_container);
+            devices.holders = self.read(running.map(|vm| vm.at.clone()).collect()).await?;
+            devices.mappings = self.client.pci_mappings().await?;
+        }
+        Ok(Case { desired, templates, devices })
+    }
+
+    async fn read(&self, vms: Vec<VmRef>) -> Result<Vec<Vm>> {
+        let mut found = Vec::new();
+        for at in vms {
+            match self.client.config(&at).await {
+                Ok(config) => found.push(Vm { at, config }),
+                Err(error) if matches!(error.kind, ErrorKind::NotOnHost | ErrorKind::HostUnreachable) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(found)
+    }
+
+    /// The privileges that the spec alone calls for. Lacking them may be why it cannot be placed.
+    fn note_needs(&mut self, group: &Group, desired: &Desired) {
+        let image = match &desired.source {
+            Source::Image(image) => Some(image),
+            Source::Template(..) => None,
+        };
+        let wanted = [(Feature::Images, image.is_some()), (Feature::LoadBalancer, group.is_load_balancer)];
+        let features: Vec<_> =
+            wanted.into_iter().filter_map(|(feature, wanted)| wanted.then_some(feature)).collect();
+        self.access.need_for_vms(&features, desired.resource_pool.as_deref());
+        for device in &desired.hardware.devices {
+            self.access.need(Scope::Mappings, &[Feature::PciDevices], device.mapping.as_str());
+        }
+        let data_disks = desired.hardware.data_disks.iter().map(|disk| &disk.storage);
+        for name in data_disks.chain([&desired.hardware.storage]).flatten() {
+            self.access.need(Scope::DiskStorage, &[], name);
+        }
+        for host in self.hosts(desired) {
+            self.access.need(Scope::Hosts, &features, host.as_str());
+            let image = image.map(|image| (Purpose::Image, &image.storage));
+            for (purpose, named) in image.into_iter().chain([(Purpose::Seed, &desired.seed_storage)]) {
+                match named {
+                    Some(name) => self.access.need(Scope::FileStorage, &[], name),
+                    None => {
+                        let chosen = storage::choose(self.inventory, host, purpose, None).ok();
+                        self.access.need_file_storage(chosen.map(|storage| storage.name.as_str()));
+                    }
+                }
+            }
+            if storage::choose(self.inventory, host, Purpose::Disk, None).is_err() {
+                self.access.need_on_root(Scope::DiskStorage);
+            }
+        }
+    }
+
+    /// Notes the privileges that a placement calls for, and returns the config that the VM starts with.
+    fn note_origin(&mut self, case: &Case, placement: &Placement) -> VmConfig {
+        let at = match &placement.origin {
+            Origin::Template(at) => at,
+            Origin::Image { storage, .. } => {
+                self.access.need(Scope::DiskStorage, &[], storage);
+                return VmConfig::default();
+            }
+        };
+        self.access.need(Scope::Templates, &[], &at.vmid.to_string());
+        let config =
+            case.templates.iter().find(|vm| vm.at == *at).map(|vm| vm.config.clone()).unwrap_or_default();
+        if let Some(volume) = config.root_disk().and_then(|disk| disk.volume()) {
+            let named = case.desired.hardware.storage.as_deref();
+            self.access.need(Scope::DiskStorage, &[], named.unwrap_or(volume.storage()));
+        }
+        config
+    }
+
+    fn hosts(&self, desired: &Desired) -> Vec<&'a Host> {
+        let inventory = self.inventory;
+        inventory.hosts.keys().filter(|host| inventory.is_online(host) && desired.hosts.allow(host)).collect()
+    }
+
+    /// How the machine would be made on each host that can take it.
+    fn placements(&self, case: &Case) -> Vec<Placement> {
+        let on = |host: &Host| {
+            let mut desired = case.desired.clone();
+            desired.hosts.lists.push((String::new(), vec![host.as_str().into()]));
+            placement::place(&desired, case.survey(self.inventory, &Ledger::default()), &[]).ok()
+        };
+        self.hosts(&case.desired).into_iter().filter_map(on).collect()
+    }
+
+    async fn missing_pool(&self, desired: &Desired) -> Result<Option<Finding>> {
+        let Some(pool) = &desired.resource_pool else { return Ok(None) };
+        Ok(self
+            .client
+            .missing_pool(pool)
+            .await?
+            .map(|detail| Finding::failed(Check::Machine, State::invalid(detail))))
+    }
+
+    /// Placement does not look at bridges, so one that is missing on any host can fail a VM's start.
+    async fn missing_bridges(
+        &mut self,
+        desired: &Desired,
+        template: &VmConfig,
+        host: &Host,
+    ) -> Result<Vec<Finding>> {
+        let known = match self.bridges.entry(host.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(entry) => entry.insert(self.client.bridges(host).await?),
+        };
+        let find = |nic: &Properties| known.iter().find(|bridge| nic.get("bridge") == Some(&bridge.name));
+        let inherited: Vec<_> = template.indexed("net").into_values().collect();
+        let listed: Vec<_> =
+            desired.network.changes(template).0.values().map(|nic| Properties::parse(nic)).collect();
+        // Cloning takes the right to the template's bridges too.
+        for nic in inherited.iter().chain(&listed) {
+            if let Some(name) = nic.get("bridge") {
+                self.access.need_bridge(name, nic.get("tag"), find(nic).is_some_and(Bridge::is_vnet));
+            }
+        }
+        let names = known.iter().map(|bridge| bridge.name.as_str()).collect::<Vec<_>>().join(", ");
+        let used = if listed.is_empty() { &inherited } else { &listed };
+        let missing = used.iter().filter(|nic| find(nic).is_none()).filter_map(|nic| nic.get("bridge")).map(|name| {
+            let detail = format!(
+                "interfaces: {host} has no bridge {name}, or the token lacks SDN.Use on it; it sees [{names}]. \
+                 Name another (BRIDGE), or leave the host out (ALLOWED_NODES)"
+            );
+            let list = format!("pvesh get /nodes/{}/network --type any_bridge", quote(host.as_str()));
+            Finding::failed(Check::Machine, State::invalid(detail)).mended_by(list)
+        });
+        Ok(missing.collect())
+    }
+
+    fn fit_all(&mut self, group: &Group, case: &Case) -> Option<Finding> {
+        let replicas = group.replicas.min(MAX_REPLICAS);
+        for placed in 0..replicas {
+            let survey = case.survey(self.inventory, &self.ledger);
+            let vmid = placement::pick_vmid(&case.desired, survey, self.ledger.claims().count() as u64);
+            match vmid.and_then(|vmid| Ok((vmid, placement::place(&case.desired, survey, &[])?))) {
+                Ok((vmid, Placement { host, share, .. })) => self.ledger.suppose(VmRef { host, vmid }, share),
+                Err(state) => {
+                    let count = format!("only {placed} of {} fit", group.replicas);
+                    return Some(Finding::failed(Check::Capacity, state).about(&count));
+                }
+            }
+        }
+        (replicas > 0).then(|| Finding::ok(Check::Capacity, format!("there is room for {replicas}")))
+    }
+}

@@ -1,0 +1,130 @@
+//! Finds out, by reading only, what would keep machines from being made. It asks the controller's own
+//! functions, so its words are those of the conditions.
+
+mod access;
+mod connection;
+mod endpoint;
+mod machines;
+pub mod manifest;
+mod report;
+
+pub use self::report::Report;
+use self::{
+    access::Access,
+    manifest::{Cluster, Group},
+    report::{Check, Finding},
+};
+use crate::{
+    api::{
+        PveMachineSpec, Reason, State,
+        source::{Image, Source},
+    },
+    proxmox::{Client, Credentials, CredentialsError, Inventory, Result, Version},
+};
+
+/// The first version that can import a downloaded disk image.
+const IMPORTS_SINCE: Version = Version { major: 8, minor: 4 };
+
+/// Checks Proxmox for `clusters`, or without any for what `capve setup` is meant to allow.
+pub async fn examine(credentials: Result<Credentials, CredentialsError>, clusters: &[Cluster]) -> Report {
+    let mut findings = Vec::new();
+    match credentials {
+        Err(error) => {
+            let state = State::new(Reason::CredentialsInvalid, error.to_string());
+            findings.push(
+                Finding::failed(Check::Connection, state).mended_by(format!("export {}=...", error.key)),
+            );
+        }
+        Ok(credentials) => {
+            if let Some((client, version)) = connection::check(&credentials, &mut findings).await
+                && let Err(error) = examine_proxmox(&client, version, clusters, &mut findings).await
+            {
+                findings.push(Finding::failed(Check::Connection, error));
+            }
+        }
+    }
+    for cluster in clusters.iter().filter(|cluster| !cluster.name.is_empty()) {
+        findings.push(endpoint::check(cluster).await.about(&cluster.name));
+        if let Some(secret) = &cluster.spec.credentials_ref {
+            let message =
+                format!("it uses the Secret {}, but the PROXMOX_ variables were checked", secret.name);
+            findings.push(Finding::warning(Check::Connection, message).about(&cluster.name));
+        }
+    }
+    Report::new(findings)
+}
+
+async fn examine_proxmox(
+    client: &Client,
+    version: Version,
+    clusters: &[Cluster],
+    findings: &mut Vec<Finding>,
+) -> Result<()> {
+    findings.push(check_version(version));
+    let inventory = client.inventory().await?;
+    findings.push(check_hosts(&inventory));
+
+    let mut access = Access::new(client, version).await?;
+    let usual;
+    let clusters = if clusters.is_empty() {
+        findings.extend(access.assume_usual_clusters(&inventory));
+        usual = [usual_cluster(version, access.only_pool())];
+        &usual[..]
+    } else {
+        clusters
+    };
+    let mut examiner = machines::Examiner::new(client, version, &inventory, &mut access);
+    for cluster in clusters {
+        findings.extend(examiner.examine(cluster).await?);
+    }
+    findings.extend(access.check().await?);
+    Ok(())
+}
+
+/// One machine from an image, as the default template makes them.
+fn usual_cluster(version: Version, pool: Option<&str>) -> Cluster {
+    let image = Image { url: "https://example.com/any.qcow2".into(), ..Image::default() };
+    let spec =
+        PveMachineSpec { source: Source { image: Some(image), template: None }, ..PveMachineSpec::default() };
+    let mut cluster = Cluster::default();
+    cluster.spec.resource_pool = pool.map(Into::into);
+    if version >= IMPORTS_SINCE {
+        cluster.groups.push(Group {
+            name: "a machine of the default template".into(),
+            spec,
+            replicas: 1,
+            is_load_balancer: false,
+        });
+    }
+    cluster
+}
+
+fn check_version(version: Version) -> Finding {
+    let name = format!("Proxmox VE {version}");
+    match version.major {
+        ..8 => {
+            Finding::failed(Check::Version, State::invalid(format!("{name} is too old: upgrade to 8 or 9")))
+        }
+        10.. => Finding::warning(
+            Check::Version,
+            format!("{name} is newer than this release, and is taken to be like 9"),
+        ),
+        _ if version < IMPORTS_SINCE => Finding::warning(
+            Check::Version,
+            format!("{name} cannot import images: upgrade to {IMPORTS_SINCE}, or use --flavor vm-template"),
+        ),
+        _ => Finding::ok(Check::Version, name),
+    }
+}
+
+fn check_hosts(inventory: &Inventory) -> Finding {
+    let hosts = |online| {
+        let hosts = inventory.hosts.iter().filter(|(_, row)| row.online == online);
+        hosts.map(|(host, _)| host.as_str()).collect::<Vec<_>>().join(", ")
+    };
+    match (hosts(true), hosts(false)) {
+        (online, offline) if offline.is_empty() => Finding::ok(Check::Hosts, format!("online: {online}")),
+        (_, offline) => Finding::warning(Check::Hosts, format!("offline, and not checked: {offline}"))
+            .mended_by("pvecm status"),
+    }
+}
