@@ -7,10 +7,11 @@ use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, ResourceExt};
 
 use super::{Error, Patient};
-use crate::api::PveMachine;
 use crate::api::conditions::{self, ConditionType, Reason};
 use crate::api::report::{Report, Verdict};
+use crate::api::{PveMachine, RECORD_ANNOTATION};
 use crate::capi;
+use crate::vm::Record;
 
 /// The client has no limit of its own.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -80,7 +81,11 @@ fn report_of(machine: &PveMachine) -> Report {
     let reason = ready.and_then(|ready| ready.reason.parse::<Reason>().ok());
     let state =
         ready.map(|ready| if ready.message.is_empty() { &ready.reason } else { &ready.message }).cloned();
-    match status.bootstrap {
+    // A move drops the status, and a paused machine does not get it back.
+    let owner = format!("{}/{}", machine.namespace().unwrap_or_default(), machine.name_any());
+    let annotation = machine.annotations().get(RECORD_ANNOTATION).map(String::as_str);
+    let record = Record::load(&owner, annotation, None).ok().flatten();
+    match status.bootstrap.or_else(|| record?.boot()?.report.clone()) {
         Some(report) if report.verdict.is_final() => report,
         Some(mut report) => {
             let adds = reason.is_some_and(|reason| reason.is_trouble() || reason.is_true());

@@ -7,6 +7,7 @@ use super::{Error, Patient};
 use crate::api::report::{Cause, Report, Verdict};
 use crate::bootstrap::{self, Agent, Depth, Evidence, Format, GuestError, Payload, Subject, Witness};
 use crate::proxmox::{Client, Credentials, ErrorKind, VmRef, VmRow, Vmid};
+use crate::vm::ownership::Marker;
 
 const MAX_USER_DATA_BYTES: usize = 8 << 20;
 
@@ -48,18 +49,20 @@ impl Patient for Vm {
     }
 
     async fn examine(&mut self, overdue: bool) -> Result<Report, Error> {
-        if !self.is_running().await? {
-            return Ok(Report {
-                verdict: Verdict::Unknown,
-                cause: Some(Cause::AgentUnreachable),
-                message: "the VM is stopped, and only a running guest can be read".into(),
-                hint: Some(format!(
-                    "Start it, then look again: `qm start {}` on {}.",
-                    self.at.vmid, self.at.host
-                )),
-                ..Report::default()
-            });
+        let running = self.is_running().await?;
+        let config = self.client.config(&self.at).await?;
+        let VmRef { host, vmid } = &self.at;
+        if !running {
+            let hint = format!("Start it, then look again: `qm start {vmid}` on {host}.");
+            return Ok(unreadable("the VM is stopped, and only a running guest can be read", hint));
         }
+        if config.get("agent").is_none() {
+            let hint =
+                format!("Run `qm set {vmid} --agent 1` on {host}, then shut the VM down and start it again.");
+            return Ok(unreadable("the VM has no guest agent configured", hint));
+        }
+        // Only our own VMs are known to have an instance-id that no other had.
+        let instance_id = Marker::of(*vmid, &config).map(|marker| marker.uuid.to_string());
         let agent = Agent::new(&self.client, &self.at);
         let mut silence = None;
         if self.payload.format() == Format::Unknown {
@@ -73,7 +76,7 @@ impl Patient for Vm {
         let subject = Subject {
             payload: &self.payload,
             witness: &self.witness,
-            instance_id: None,
+            instance_id: instance_id.as_deref(),
             node_joined: false,
             overdue,
             running_for: None,
@@ -91,6 +94,16 @@ impl Patient for Vm {
             Some(Cause::AgentForbidden) => Err(judgement.report.message.into()),
             _ => Ok(judgement.report),
         }
+    }
+}
+
+fn unreadable(message: &str, hint: String) -> Report {
+    Report {
+        verdict: Verdict::Unknown,
+        cause: Some(Cause::AgentUnreachable),
+        message: message.into(),
+        hint: Some(hint),
+        ..Report::default()
     }
 }
 
