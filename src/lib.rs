@@ -8,6 +8,7 @@ pub mod controllers;
 pub mod doctor;
 pub mod load_balancer;
 pub mod manager;
+pub mod metrics;
 pub mod proxmox;
 pub mod seed;
 pub mod vm;

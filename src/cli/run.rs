@@ -93,6 +93,7 @@ impl Args {
             },
             lease_namespace: self.leader_elect.then_some(self.leader_election_namespace),
             health_address: self.health_addr.0,
+            metrics_address: self.metrics_addr.0,
             concurrency: self.concurrency.get(),
             calls_per_host: self.calls_per_host.get(),
             creates_per_host: self.creates_per_host.get(),

@@ -12,12 +12,15 @@ use kube::{
     },
 };
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, debug, info, info_span, warn};
+use tracing::{Instrument, Span, debug, error_span, field::Empty, info, warn};
 
 use super::{
-    Context, Error, Next, Options, Result, Writers, cluster, machine,
+    Context, Error, Next, Options, Result, Writers, census, cluster, machine,
     objects::Object,
     triggers::{self, Wake},
     watch::watch,
@@ -25,6 +28,7 @@ use super::{
 use crate::{
     api::{PveCluster, PveMachine},
     capi,
+    metrics::METRICS,
     vm::{Environment, Waker},
 };
 
@@ -76,8 +80,14 @@ pub async fn run(
             watch(context, clusters, |change| queues.push(triggers::cluster(context, change))),
             watch(context, machines, |change| queues.push(triggers::machine(context, change))),
             watch(context, machine_pools, |change| queues.push(triggers::machine_pool(context, change))),
-            watch(context, pve_clusters, |change| queues.push(triggers::pve_cluster(context, change))),
-            watch(context, pve_machines, |change| queues.push(triggers::pve_machine(context, change))),
+            watch(context, pve_clusters, |change| {
+                census::cluster(&change);
+                queues.push(triggers::pve_cluster(context, change));
+            }),
+            watch(context, pve_machines, |change| {
+                census::machine(&change);
+                queues.push(triggers::pve_machine(context, change));
+            }),
         )
     };
     let controllers = async {
@@ -133,7 +143,7 @@ impl Driver<'_> {
         let pass = |object: Arc<K>, context: Arc<Context>| {
             let (namespace, cluster) =
                 (object.namespace().unwrap_or_default(), capi::cluster_name(&*object).unwrap_or_default());
-            let span = info_span!("pass", kind = %K::kind(&()), namespace, cluster, name = object.name_any());
+            let span = span_of(&*object);
             let (turn, shutdown) = (turns.of(format!("{namespace}/{cluster}")), self.shutdown.clone());
             // A task of its own, so that passes use every core and a panic ends only one of them.
             let task = tokio::spawn(
@@ -141,16 +151,12 @@ impl Driver<'_> {
                     let Some(_turn) = shutdown.run_until_cancelled(turn.acquire()).await else {
                         return Ok(None);
                     };
-                    timeout(PASS_TIMEOUT, reconcile(&object, &context))
+                    let started = Instant::now();
+                    let result = timeout(PASS_TIMEOUT, reconcile(&object, &context))
                         .await
-                        .unwrap_or(Err(Error::TimedOut))
-                        .inspect_err(|error| {
-                            if error.is_race() {
-                                debug!(%error, "trying again")
-                            } else {
-                                warn!(%error, "the pass failed")
-                            }
-                        })
+                        .unwrap_or(Err(Error::TimedOut));
+                    METRICS.reconciled(&K::kind(&()), logged(&result), started.elapsed());
+                    result
                 }
                 .instrument(span),
             );
@@ -164,6 +170,30 @@ impl Driver<'_> {
             .run(pass, after_error, self.context.clone())
             .for_each(|_| async {})
             .await;
+    }
+}
+
+/// What every line of a pass says. Its level is the highest, so that no filter strips a warning of it.
+fn span_of<K: Object>(object: &K) -> Span {
+    let (kind, name) = (K::kind(&()), object.name_any());
+    let (machine, other) =
+        if kind == "PveMachine" { (Some(name), None) } else { (None, Some(format!("{kind}/{name}"))) };
+    let (namespace, cluster) = (object.namespace(), capi::cluster_name(object));
+    error_span!("pass", namespace, cluster, machine, object = other, vmid = Empty)
+}
+
+/// Logs a pass that broke off, and names its outcome.
+fn logged(result: &Result<Next>) -> &'static str {
+    match result {
+        Ok(_) => "ok",
+        Err(error) if error.is_race() => {
+            debug!(%error, "trying again");
+            "conflict"
+        }
+        Err(error) => {
+            warn!(%error, "the pass failed");
+            "error"
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod health;
 mod lease;
+mod metrics;
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -28,6 +29,7 @@ pub struct Settings {
     /// The namespace of the Lease. `None`: no leader election.
     pub lease_namespace: Option<String>,
     pub health_address: Option<SocketAddr>,
+    pub metrics_address: Option<SocketAddr>,
     pub concurrency: usize,
     pub calls_per_host: usize,
     pub creates_per_host: usize,
@@ -46,12 +48,20 @@ pub enum Error {
 }
 
 pub async fn run(settings: Settings) -> Result<(), Error> {
-    let Settings { options, lease_namespace, health_address, concurrency, calls_per_host, creates_per_host } =
-        settings;
+    let Settings {
+        options,
+        lease_namespace,
+        health_address,
+        metrics_address,
+        concurrency,
+        calls_per_host,
+        creates_per_host,
+    } = settings;
     let (kube, shutdown) = (kube::Client::try_default().await?, shutdown_on_signal()?);
     let health = Health::default();
-    if let Some(address) = health_address {
-        health::serve(address, health.router()).await.map_err(|error| Error::Listen(address, error))?;
+    for (address, router) in [(health_address, health.router()), (metrics_address, metrics::router())] {
+        let Some(address) = address else { continue };
+        health::serve(address, router).await.map_err(|error| Error::Listen(address, error))?;
     }
     info!(version = env!("CARGO_PKG_VERSION"), "capve starts");
 
@@ -67,7 +77,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
     let environment = |wake| Environment {
         clock: Box::new(Timestamp::now),
         entropy: Box::new(rand::random),
-        connect: Box::new(Client::connect),
+        connect: Box::new(|credentials| Ok(Client::connect(credentials)?.with_observer(metrics::observer()))),
         wake,
         calls_per_host,
         creates_per_host,

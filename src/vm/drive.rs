@@ -8,6 +8,7 @@ use tracing::{info, warn};
 use super::{
     Goal, Memory, Record, Site,
     act::{act, iso_for},
+    journal,
     observed::Observed,
     plan::{Conclusion, LATER, Planner, conclude},
     record::{Op, Request},
@@ -102,6 +103,7 @@ impl Pass<'_> {
                 if record.vm.is_none() {
                     (*seen, *self.memory) = Default::default();
                 }
+                journal::noted(self.record, &record, self.now());
                 *self.record = *record;
                 Ok(())
             }
@@ -133,17 +135,17 @@ impl Pass<'_> {
             Err(state) => return Ok(Err(Rest::new(state, LATER))),
         };
         attempt.begin(op, now);
-        let at = attempt.at.clone();
+        let host = attempt.at.host.clone();
         keeper.save(self.record).await?;
         match act(&self.site.client, call, &iso).await {
             Ok(Some(task)) => {
-                info!(host = %at.host, vmid = at.vmid.0, %task, "{doing}");
+                info!(%host, %task, "{doing}");
                 if let Some(request) = self.record.vm.as_mut().and_then(|attempt| attempt.request.as_mut()) {
                     request.task = Some(task);
                 }
             }
             Ok(None) => {
-                info!(host = %at.host, vmid = at.vmid.0, "{doing}");
+                info!(%host, "{doing}");
                 self.conclude(Conclusion::Succeeded);
             }
             Err(error) => self.conclude(Conclusion::of_error(error)),
@@ -176,11 +178,16 @@ impl Pass<'_> {
     fn conclude(&mut self, conclusion: Conclusion) {
         let now = self.now();
         let Some(attempt) = &mut self.record.vm else { return };
-        let task = attempt.request.as_ref().and_then(|request| request.task.clone());
-        match conclude(self.goal, attempt, conclusion, now) {
+        let Some(request) = &attempt.request else { return };
+        journal::concluded(request, &conclusion, now);
+        let (task, was_wanted) = (request.task.clone(), attempt.discard.is_none());
+        let setback = conclude(self.goal, attempt, conclusion, now);
+        if let Some(why) = attempt.discard.as_ref().filter(|_| was_wanted) {
+            journal::discarded(why, task.as_ref());
+        }
+        match setback {
             Some(state) => {
-                let task = task.map(tracing::field::display);
-                warn!(host = %attempt.at.host, vmid = attempt.at.vmid.0, task, "{}", state.detail);
+                warn!(host = %attempt.at.host, task = task.map(display), "{}", state.detail);
                 self.memory.pace.set_back(state, now);
             }
             None => self.memory.pace.setback = None,

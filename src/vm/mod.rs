@@ -7,6 +7,7 @@ mod act;
 pub mod desired;
 mod drive;
 pub mod hardware;
+pub mod journal;
 pub mod ledger;
 mod memory;
 pub mod network;

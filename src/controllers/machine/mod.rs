@@ -24,7 +24,7 @@ use crate::{
         RECORD_ANNOTATION, Reason, conditions::Conditions,
     },
     capi,
-    vm::{Desired, Goal, Keeper, Pass, Record, RecordError, Rest, Site, status::Situation},
+    vm::{Desired, Goal, Keeper, Pass, Record, RecordError, Rest, Site, journal, status::Situation},
 };
 
 /// How soon to look again at what no watch tells of, such as a Secret.
@@ -40,6 +40,9 @@ pub async fn reconcile(cached: &PveMachine, context: &Context) -> Result<Next> {
         };
         objects::update_status(&api, &mut machine, pause).await?;
         return Ok(None);
+    }
+    if let Ok(Some(record)) = record_of(&machine) {
+        journal::name_vm(&record);
     }
     if is_deleting(&machine) {
         remove(context, &mut machine).await

@@ -17,6 +17,7 @@ use crate::{
         failures,
         objects::{self, annotation},
     },
+    metrics::METRICS,
     vm::{
         Record,
         status::Failure,
@@ -147,6 +148,7 @@ impl Fate {
         };
         let changes: Map<_, _> = wanted.into_iter().filter_map(change).collect();
         if !changes.is_empty() {
+            let condemns = changes.get(capi::REMEDIATE_ANNOTATION).is_some_and(Value::is_string);
             // The precondition also keeps us from acting on a cached Machine that lacks its new Node.
             let mut machine = Machine::clone(&lineage.machine);
             objects::patch(
@@ -155,6 +157,10 @@ impl Fate {
                 json!({"metadata": {"annotations": changes}}),
             )
             .await?;
+            if condemns {
+                tracing::info!("marked the Machine for replacement");
+                METRICS.replaced();
+            }
         }
         Ok(())
     }

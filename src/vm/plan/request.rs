@@ -87,7 +87,8 @@ impl Attempt {
 }
 
 /// How a request ended.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Conclusion {
     Succeeded,
     /// Proxmox said no, to the request or in its task.
