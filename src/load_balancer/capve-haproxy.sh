@@ -44,7 +44,7 @@ apply() {
   mv "$config.new" "$config"
   # The master hands its listening sockets to a new worker, and the old worker finishes its connections.
   kill -USR2 "$(cat "$runtime/haproxy.pid")"
-  await "$1" 4 && return
+  await "$1" 15 && return
   mv "$config.old" "$config"
   # In case the new one was only slow: what is served must be what a restart would serve.
   kill -USR2 "$(cat "$runtime/haproxy.pid")"
