@@ -84,6 +84,10 @@ pub enum Reason {
     WaitingForBootstrap,
     BootstrapFailed,
     BootstrapTimedOut,
+
+    // The managed load balancer, beside the reasons of its PveMachine.
+    LoadBalancerNotServing,
+    LoadBalancerReplacing,
 }
 
 impl Reason {
@@ -110,6 +114,7 @@ impl Reason {
                     | WaitingForAddress
                     | VMCreating
                     | WaitingForBootstrap
+                    | LoadBalancerReplacing
             )
     }
 }
@@ -129,6 +134,12 @@ impl State {
 
     pub fn invalid(detail: impl Into<String>) -> Self {
         Self::new(Reason::InvalidConfiguration, detail)
+    }
+
+    /// The state that `condition` was set from, if its reason is one of ours.
+    pub fn of(condition: &Condition) -> Option<Self> {
+        let detail = condition.message.strip_prefix(&format!("{}: ", condition.reason));
+        Some(Self::new(condition.reason.parse().ok()?, detail.unwrap_or(&condition.message)))
     }
 
     /// The condition's message. Only the message travels above the Machine, so it starts with the reason.
@@ -192,6 +203,10 @@ impl Conditions<'_> {
             Some(old) => *old = condition,
             None => self.list.push(condition),
         }
+    }
+
+    pub fn remove(&mut self, kind: ConditionType) {
+        self.list.retain(|condition| condition.type_ != <&str>::from(kind));
     }
 
     pub fn set_paused(&mut self, paused: bool) {

@@ -35,6 +35,13 @@ pub struct ClusterSpec {
     pub paused: bool,
     pub infrastructure_ref: Reference,
     pub control_plane_endpoint: Endpoint,
+    pub cluster_network: ClusterNetwork,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterNetwork {
+    pub api_server_port: Option<u16>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

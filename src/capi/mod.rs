@@ -4,6 +4,8 @@ mod core;
 mod health;
 mod ipam;
 
+use std::collections::BTreeMap;
+
 use kube::{Resource, ResourceExt};
 
 pub use self::{core::*, health::*, ipam::*};
@@ -44,4 +46,11 @@ pub fn owner_name<K: Resource<DynamicType = ()>>(object: &impl ResourceExt) -> O
 /// The name of the Cluster that `object` belongs to.
 pub fn cluster_name(object: &impl ResourceExt) -> Option<&str> {
     object.labels().get(CLUSTER_NAME_LABEL).map(String::as_str).or_else(|| owner_name::<Cluster>(object))
+}
+
+/// The labels for an object that we make on behalf of `owner`.
+pub fn inherited_labels(owner: &impl ResourceExt) -> BTreeMap<String, String> {
+    let filter = owner.labels().get(WATCH_FILTER_LABEL).map(|value| (WATCH_FILTER_LABEL, value.as_str()));
+    let labels = cluster_name(owner).map(|name| (CLUSTER_NAME_LABEL, name)).into_iter().chain(filter);
+    labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }

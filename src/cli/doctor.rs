@@ -7,6 +7,7 @@ use std::{
     process::ExitCode,
 };
 
+use super::Output;
 use super::{fail, print};
 use crate::{
     doctor::{self, manifest},
@@ -36,12 +37,6 @@ pub struct Args {
     /// How to print the findings
     #[arg(short, long, default_value = "text", ignore_case = true)]
     output: Output,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
 }
 
 impl Args {

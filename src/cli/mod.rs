@@ -3,6 +3,7 @@
 mod completions;
 mod diagnose;
 mod doctor;
+mod orphans;
 mod run;
 mod setup;
 
@@ -31,9 +32,17 @@ enum Command {
     /// Print the CustomResourceDefinitions
     Crds,
     Diagnose(diagnose::Args),
+    Orphans(orphans::Args),
     Setup(setup::Args),
     Doctor(doctor::Args),
     Completions(completions::Args),
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+enum Output {
+    #[default]
+    Text,
+    Json,
 }
 
 impl Cli {
@@ -42,6 +51,7 @@ impl Cli {
             Command::Run(args) => args.run().await,
             Command::Crds => crds(),
             Command::Diagnose(args) => args.run().await,
+            Command::Orphans(args) => args.run().await,
             Command::Setup(args) => print(&args.script()),
             Command::Doctor(args) => args.run().await,
             Command::Completions(args) => print(&args.script()),

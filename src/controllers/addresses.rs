@@ -65,15 +65,12 @@ pub async fn claim(
 
 fn new_claim(owner: &impl Object, name: &str, pool: &PoolRef) -> IpAddressClaim {
     let cluster_name = capi::cluster_name(owner).unwrap_or_default().to_owned();
-    let mut labels = owner.labels().clone();
-    labels.retain(|key, _| key == capi::WATCH_FILTER_LABEL);
-    labels.insert(capi::CLUSTER_NAME_LABEL.into(), cluster_name.clone());
     let mut reference = owner.controller_owner_ref(&());
     reference.iter_mut().for_each(|reference| reference.block_owner_deletion = Some(true));
     IpAddressClaim {
         metadata: ObjectMeta {
             name: Some(name.into()),
-            labels: Some(labels),
+            labels: Some(capi::inherited_labels(owner)),
             owner_references: Some(reference.into_iter().collect()),
             // Deleting the owner in the foreground, or the namespace, must not free the address of a live VM.
             finalizers: Some(vec![crate::api::FINALIZER.into()]),

@@ -14,7 +14,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 
-use super::events::Events;
+use super::{balancer::Service, events::Events};
 use crate::{
     api::{PveCluster, PveMachine},
     capi::{self, Cluster, Machine, MachinePool},
@@ -56,6 +56,8 @@ pub struct Context {
     pub(super) events: Events,
     /// By machine. A pass takes its machine's out, and puts it back.
     pub(super) memories: Mutex<HashMap<String, Memory>>,
+    /// By PveCluster, likewise.
+    pub(super) balancers: Mutex<HashMap<String, Service>>,
     /// The Clusters whose machines have been entered in a ledger since we started.
     pub(super) surveyed: Mutex<HashSet<String>>,
 }
@@ -69,6 +71,7 @@ impl Context {
             options,
             sites: Sites::new(environment),
             memories: Mutex::default(),
+            balancers: Mutex::default(),
             surveyed: Mutex::default(),
         }
     }

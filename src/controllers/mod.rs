@@ -3,6 +3,7 @@
 //! [`Context`] and the `reconcile` functions need no watch, so tests can call them pass by pass.
 
 mod addresses;
+mod balancer;
 mod census;
 pub mod cluster;
 mod context;

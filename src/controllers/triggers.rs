@@ -2,7 +2,7 @@
 
 use kube::{Resource, ResourceExt, runtime::reflector::ObjectRef};
 
-use super::{Context, context::in_cluster, key};
+use super::{Context, balancer::spec, context::in_cluster, key, objects::is_deleting};
 use crate::{
     api::{CREDENTIALS_ANNOTATION, PveCluster, PveMachine, RECORD_ANNOTATION, conditions::find},
     capi::{self, Cluster, Machine, MachinePool},
@@ -38,18 +38,24 @@ impl Wake {
 }
 
 pub fn pve_machine(context: &Context, change: Change<'_, PveMachine>) -> Vec<Wake> {
-    let Some(machine) = change.of(|machine| (intent(machine), &machine.spec.settings)) else {
-        return Vec::new();
+    let own = match change.of(|machine| (intent(machine), &machine.spec.settings)) {
+        Some(machine) if change.new.is_none() => {
+            context.forget_machine(&key(machine));
+            None
+        }
+        changed => changed.map(|machine| Wake::Machine(ObjectRef::from_obj(machine))),
     };
-    if change.new.is_none() {
-        context.forget_machine(&key(machine));
-        let cluster = context
-            .caches
-            .pve_cluster_of(machine)
-            .filter(|cluster| cluster.metadata.deletion_timestamp.is_some());
-        return cluster.map(|cluster| Wake::Cluster(ObjectRef::from_obj(&cluster))).into_iter().collect();
-    }
-    vec![Wake::Machine(ObjectRef::from_obj(machine))]
+    own.into_iter().chain(cluster_of_machine(context, &change)).collect()
+}
+
+/// A PveCluster follows its load balancer and that one's backends, and waits for its last machine to go.
+fn cluster_of_machine(context: &Context, change: &Change<'_, PveMachine>) -> Option<Wake> {
+    let machine = change.of(|machine| (is_deleting(machine), &machine.status))?;
+    let cluster = context.caches.pve_cluster_of(machine)?;
+    let concerns_balancer = || spec::is_balancer(machine) || spec::is_backend(context, machine);
+    let matters = (is_deleting(&*cluster) && change.new.is_none())
+        || (cluster.spec.load_balancer.is_some() && concerns_balancer());
+    matters.then(|| Wake::Cluster(ObjectRef::from_obj(&cluster)))
 }
 
 pub fn pve_cluster(context: &Context, change: Change<'_, PveCluster>) -> Vec<Wake> {

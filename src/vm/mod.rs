@@ -13,6 +13,7 @@ mod memory;
 pub mod network;
 mod observe;
 mod observed;
+pub mod orphans;
 pub mod ownership;
 pub mod placement;
 mod plan;
@@ -30,6 +31,6 @@ pub use self::{
     drive::{Keeper, Outcome, Pass},
     memory::Memory,
     record::{Record, RecordError},
-    site::{Environment, INVENTORY_PERIOD, Site, Sites, Snapshot, Waker},
+    site::{Connector, Environment, INVENTORY_PERIOD, Site, Sites, Snapshot, Waker},
     step::Rest,
 };

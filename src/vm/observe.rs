@@ -7,10 +7,10 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Goal, Pass, Site,
+    Goal, Pass, Record, Site,
     memory::Knock,
     observed::{Observed, Visit},
-    ownership::{Sighting, Vm},
+    ownership::{Ownership, Sighting, Vm, ownership},
     placement::Devices,
     record::Boot,
     step::{GuestQuery, Query},
@@ -151,6 +151,17 @@ impl Pass<'_> {
 }
 
 impl Site {
+    /// Where the record's VM is, if a live read proves it ours.
+    pub async fn prove(&self, record: &Record) -> Result<VmRef> {
+        let missing = || Error::new(ErrorKind::NotOnHost, "the VM cannot be found");
+        let attempt = record.vm.as_ref().ok_or_else(missing)?;
+        match ownership(record, attempt, &self.find(&attempt.at).await?) {
+            Ownership::Ours(vm, _) => Ok(vm.at.clone()),
+            Ownership::Undetermined(state) => Err(Error::new(ErrorKind::NotOnHost, state.detail)),
+            Ownership::Absent | Ownership::Foreign => Err(missing()),
+        }
+    }
+
     /// What has the VMID now, on whichever host. "No such VM" only ever means "not on this host".
     async fn find(&self, at: &VmRef) -> Result<Sighting> {
         let miss = match self.config_at(at).await? {

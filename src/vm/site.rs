@@ -16,6 +16,7 @@ const CONFIG_TTL: Duration = Duration::from_secs(60);
 /// Credentials that nobody has used for this long were rotated away.
 const SITE_TTL: Duration = Duration::from_secs(10 * 60);
 
+pub type Connector = Box<dyn Fn(Credentials) -> Result<Client> + Send + Sync>;
 /// Asks for a pass over the machine `namespace/name`.
 pub type Waker = Box<dyn Fn(&str) + Send + Sync>;
 
@@ -23,7 +24,7 @@ pub type Waker = Box<dyn Fn(&str) + Send + Sync>;
 pub struct Environment {
     pub clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
     pub entropy: Box<dyn Fn() -> u64 + Send + Sync>,
-    pub connect: Box<dyn Fn(Credentials) -> Result<Client> + Send + Sync>,
+    pub connect: Connector,
     pub wake: Waker,
     pub calls_per_host: usize,
     pub creates_per_host: usize,
@@ -37,8 +38,13 @@ impl Environment {
 
 pub struct Sites {
     pub environment: Arc<Environment>,
-    by_credentials: Mutex<HashMap<[u8; 32], (Timestamp, Arc<Site>)>>,
+    by_credentials: Mutex<HashMap<[u8; 32], Opened>>,
     by_urls: Mutex<HashMap<String, Shared>>,
+}
+
+struct Opened {
+    site: Arc<Site>,
+    used_at: Timestamp,
 }
 
 /// What belongs to the Proxmox cluster, whichever token is used.
@@ -60,11 +66,11 @@ impl Sites {
     pub fn open(&self, credentials: Credentials) -> Result<Arc<Site>> {
         let (now, digest) = (self.environment.now(), credentials.digest());
         let mut sites = self.by_credentials.lock();
-        if let Some((used_at, site)) = sites.get_mut(&digest) {
+        if let Some(Opened { site, used_at }) = sites.get_mut(&digest) {
             *used_at = now;
             return Ok(site.clone());
         }
-        sites.retain(|_, (used_at, _)| between(*used_at, now) < SITE_TTL);
+        sites.retain(|_, opened| between(opened.used_at, now) < SITE_TTL);
         let new = || Shared {
             limits: Arc::new(Limits::new(self.environment.calls_per_host)),
             ledger: Arc::default(),
@@ -78,7 +84,7 @@ impl Sites {
             inventory: Default::default(),
             configs: Default::default(),
         });
-        sites.insert(digest, (now, site.clone()));
+        sites.insert(digest, Opened { site: site.clone(), used_at: now });
         Ok(site)
     }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Output;
 use crate::api::report::{Report, Verdict};
 
 const POLL: Duration = Duration::from_secs(2);
@@ -46,14 +47,6 @@ pub struct Args {
     timeout: Duration,
     #[arg(short, long, value_name = "FORMAT", value_enum, ignore_case = true, default_value_t)]
     output: Output,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Output {
-    #[default]
-    Text,
-    /// The same object as a PveMachine's status.bootstrap
-    Json,
 }
 
 /// Why the command could not run, in words for its user.

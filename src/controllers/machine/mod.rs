@@ -4,6 +4,7 @@ mod keeper;
 mod lineage;
 mod replacement;
 mod report;
+mod role;
 mod supplies;
 
 use std::{sync::Arc, time::Duration};
@@ -11,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 use kube::ResourceExt;
 use uuid::Builder;
 
-use self::{keeper::RecordKeeper, lineage::Lineage};
+use self::{keeper::RecordKeeper, role::Role};
 use super::{
     Context, Next, Result, addresses,
     context::in_cluster,
@@ -24,7 +25,7 @@ use crate::{
         RECORD_ANNOTATION, Reason, conditions::Conditions,
     },
     capi,
-    vm::{Desired, Goal, Keeper, Pass, Record, RecordError, Rest, Site, journal, status::Situation},
+    vm::{Goal, Pass, Record, RecordError, Rest, Site, journal, status::Situation},
 };
 
 /// How soon to look again at what no watch tells of, such as a Secret.
@@ -61,11 +62,9 @@ async fn provide(context: &Context, machine: &mut PveMachine) -> Result<Next> {
         Ok(record) => record.unwrap_or_else(|| new_record(context, machine)),
         Err(error) => return report::unreadable(context, machine, &error).await,
     };
-    let found = Lineage::of(&context.caches, machine, &record).and_then(|lineage| {
-        let desired = Desired::new(lineage.identity(machine), &machine.spec, &lineage.pve_cluster.spec)?;
-        Ok((lineage, desired))
-    });
-    let (lineage, desired) = match found {
+    let found =
+        Role::of(&context.caches, machine, &record).and_then(|role| Ok((role.desired(machine)?, role)));
+    let (desired, role) = match found {
         Ok(found) => found,
         // Without its spec, what is known of a running VM cannot be put any better than it stands.
         Err(_) if record.boot().is_some() && machine.status.is_some() => return Ok(None),
@@ -83,12 +82,11 @@ async fn provide(context: &Context, machine: &mut PveMachine) -> Result<Next> {
     };
     objects::set_finalizer(&context.api(machine), machine, FINALIZER, true).await?;
 
-    let secret = credentials::name_in(&lineage.pve_cluster);
+    let secret = credentials::name_in(role.pve_cluster());
     let rest = match credentials::site(context, machine, secret).await? {
         Err(state) => Rest::new(state, UNWATCHED),
         Ok(site) => {
-            let (supplies, warnings) =
-                supplies::gather(context, machine, &lineage, &desired, &record).await?;
+            let (supplies, warnings) = role.supplies(context, machine, &desired, &record).await?;
             let was_new = record.vm.is_none() && record.failures.is_none();
             if record.vm.is_none() {
                 survey(context, machine, &site);
@@ -102,18 +100,18 @@ async fn provide(context: &Context, machine: &mut PveMachine) -> Result<Next> {
         }
     };
 
-    let now = context.now();
-    let failure =
-        Situation { record: &record, desired: Some(&desired), rest: &rest, deleting: false, now }.failure();
-    if replacement::schedule(context, machine, &lineage, failure.as_ref(), &mut record).await? {
-        RecordKeeper::new(context, machine, secret).save(&record).await?;
+    let situation = Situation {
+        record: &record,
+        desired: Some(&desired),
+        rest: &rest,
+        deleting: false,
+        now: context.now(),
+    };
+    match &role {
+        Role::Node(lineage) => replacement::report(context, machine, lineage, situation).await,
+        // Its PveCluster replaces it.
+        Role::LoadBalancer(_) => report::write(context, machine, &situation, None).await,
     }
-    let fate = replacement::Fate::of(context, machine, &lineage, failure.as_ref(), &record).await?;
-    let situation = Situation { record: &record, desired: Some(&desired), rest: &rest, deleting: false, now };
-    // The evidence is written first: a health check may delete the machine the moment it is asked to.
-    let next = report::write(context, machine, &situation, fate.remark()).await?;
-    fate.tell_cluster_api(context, &lineage).await?;
-    Ok(next.into_iter().chain(fate.next()).min())
 }
 
 /// Removes the VM and its seeds, then the addresses, and only then the finalizer.

@@ -7,20 +7,20 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
-use super::lineage::Lineage;
+use super::{keeper::RecordKeeper, lineage::Lineage};
 use crate::{
     api::{PveCluster, PveMachine, cluster::RecentFailure, conditions::one_line, machine::OnFailure},
     capi::{self, Machine, MachineHealthCheck},
     controllers::{
         Context, Next, Result,
         cluster::is_externally_managed,
-        failures,
+        credentials, failures,
         objects::{self, annotation},
     },
     metrics::METRICS,
     vm::{
-        Record,
-        status::Failure,
+        Keeper, Record,
+        status::{Failure, Situation},
         time::{after, between},
     },
 };
@@ -30,8 +30,26 @@ const OURS: &str = "capve";
 /// MachineHealthChecks are not watched.
 const RECHECK: Duration = Duration::from_secs(60);
 
+/// Writes the machine's status, and sees to its replacement if it has failed.
+pub async fn report(
+    context: &Context,
+    machine: &mut PveMachine,
+    lineage: &Lineage,
+    situation: Situation<'_>,
+) -> Result<Next> {
+    let (failure, mut record) = (situation.failure(), situation.record.clone());
+    if schedule(context, machine, lineage, failure.as_ref(), &mut record).await? {
+        RecordKeeper::new(context, machine, credentials::name_in(&lineage.pve_cluster)).save(&record).await?;
+    }
+    let fate = Fate::of(context, machine, lineage, failure.as_ref(), &record).await?;
+    // The evidence is written first: a health check may delete the machine the moment it is asked to.
+    let next = super::report::write(context, machine, &situation, fate.remark()).await?;
+    fate.tell_cluster_api(context, lineage).await?;
+    Ok(next.into_iter().chain(fate.next()).min())
+}
+
 /// Lists a new failure on the PveCluster, and sets the time of replacement. Says whether the record changed.
-pub async fn schedule(
+async fn schedule(
     context: &Context,
     machine: &PveMachine,
     lineage: &Lineage,
@@ -87,7 +105,7 @@ async fn list(
 
 /// What becomes of a machine.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+enum Fate {
     Lives,
     Spared,
     Kept,
@@ -95,7 +113,7 @@ pub enum Fate {
 }
 
 impl Fate {
-    pub async fn of(
+    async fn of(
         context: &Context,
         machine: &PveMachine,
         lineage: &Lineage,
@@ -113,7 +131,7 @@ impl Fate {
         })
     }
 
-    pub fn remark(self) -> Option<&'static str> {
+    fn remark(self) -> Option<&'static str> {
         match self {
             Self::Spared => Some("it has a Node, so it is not replaced"),
             Self::Kept => Some("it is kept, as onFailure says"),
@@ -127,7 +145,7 @@ impl Fate {
         }
     }
 
-    pub fn next(self) -> Next {
+    fn next(self) -> Next {
         match self {
             Self::Replaced { wait, .. } if !wait.is_zero() => Some(wait.min(RECHECK)),
             Self::Replaced { covered: false, .. } => Some(RECHECK),
@@ -136,7 +154,7 @@ impl Fate {
     }
 
     /// Sets or withdraws our annotations on the Machine.
-    pub async fn tell_cluster_api(self, context: &Context, lineage: &Lineage) -> Result<()> {
+    async fn tell_cluster_api(self, context: &Context, lineage: &Lineage) -> Result<()> {
         let wanted = [
             (capi::REMEDIATE_ANNOTATION, matches!(self, Self::Replaced { wait: Duration::ZERO, .. })),
             (capi::SKIP_REMEDIATION_ANNOTATION, self == Self::Kept),
