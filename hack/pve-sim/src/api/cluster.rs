@@ -1,0 +1,189 @@
+//! Calls about the whole cluster.
+
+use serde_json::{Value, json};
+
+use super::nodes;
+use super::request::{Request, without_nulls};
+use crate::PciMapping;
+use crate::error::{ApiError, ApiResult, fail};
+use crate::model::{Sample, State, Vm};
+
+pub(super) fn version(_: &Request, state: &mut State) -> ApiResult<Value> {
+    let release = state.version.release();
+    Ok(json!({"version": format!("{release}.1"), "release": release, "repoid": "0000000000000000"}))
+}
+
+pub(super) fn permissions(request: &Request, state: &mut State) -> ApiResult<Value> {
+    let subject = request.get("userid").unwrap_or(&request.token);
+    if subject != request.token {
+        state.caller(&request.token).need("/access", &["Sys.Audit"])?;
+    }
+    let caller = state.caller(subject);
+    if let Some(path) = request.get("path") {
+        return Ok(json!({path: caller.privileges_on(path)}));
+    }
+    let usual = ["/", "/access", "/access/groups", "/nodes", "/pool", "/sdn", "/storage", "/vms"];
+    let pooled_vms = state.vms().filter(|vm| vm.pool.is_some()).map(|vm| format!("/vms/{}", vm.vmid));
+    let pooled_storages = state.pools.values().flat_map(|pool| &pool.storages);
+    let paths = (usual.into_iter().map(String::from))
+        .chain(caller.acl_paths().cloned())
+        .chain(pooled_vms)
+        .chain(pooled_storages.map(|storage| format!("/storage/{storage}")));
+    let rights = paths.map(|path| (caller.privileges_on(&path), path)).filter(|(held, _)| !held.is_empty());
+    Ok(rights.map(|(held, path)| (path, json!(held))).collect())
+}
+
+pub(super) fn resources(request: &Request, state: &mut State) -> ApiResult<Value> {
+    let wanted = |kind| request.get("type").is_none_or(|wanted| wanted == kind);
+    let mut rows = Vec::new();
+    if wanted("vm") {
+        let caller = state.caller(&request.token);
+        let visible = state.vms().filter(|vm| caller.has(&format!("/vms/{}", vm.vmid), &["VM.Audit"]));
+        for vmid in Vec::from_iter(visible.map(|vm| vm.vmid)) {
+            let sample = state.last_sample(vmid);
+            let vm = state.vm(vmid)?;
+            let mut row = vm_row(vm, sample);
+            if let Some(pool) = &vm.pool
+                && state.caller(&request.token).has(&format!("/pool/{pool}"), &["Pool.Audit"])
+            {
+                row["pool"] = json!(pool);
+            }
+            rows.push(row);
+        }
+    }
+    if wanted("node") {
+        rows.extend(nodes::rows(request, state));
+    }
+    if wanted("storage") {
+        rows.extend(storage_rows(request, state));
+    }
+    if request.get("type").is_none() {
+        let caller = state.caller(&request.token);
+        let pools = state.pools.keys().filter(|pool| caller.has(&format!("/pool/{pool}"), &["Pool.Audit"]));
+        rows.extend(pools.map(|pool| json!({"id": format!("/pool/{pool}"), "type": "pool", "pool": pool})));
+    }
+    Ok(rows.into())
+}
+
+pub(super) fn vm_row(vm: &Vm, sample: Option<Sample>) -> Value {
+    let kind = if vm.container { "lxc" } else { "qemu" };
+    let mut row = match sample {
+        None => json!({"status": "unknown"}),
+        Some(Sample { name, template, uptime, cpus, memory, disk }) => json!({
+            "name": name,
+            "status": if uptime.is_some() { "running" } else { "stopped" },
+            "template": u8::from(template),
+            "uptime": uptime.unwrap_or(0),
+            "maxcpu": cpus,
+            "cpu": uptime.map_or(0.0, |_| 0.05),
+            "maxmem": memory,
+            "mem": uptime.map_or(0, |_| memory / 2),
+            "maxdisk": disk,
+            "disk": 0,
+        }),
+    };
+    row["id"] = format!("{kind}/{}", vm.vmid).into();
+    row["type"] = kind.into();
+    row["vmid"] = vm.vmid.into();
+    row["node"] = json!(vm.host);
+    row["tags"] = vm.get("tags").into();
+    row["lock"] = vm.get("lock").into();
+    row["hastate"] = json!(vm.ha);
+    without_nulls(row)
+}
+
+fn storage_rows(request: &Request, state: &State) -> Vec<Value> {
+    let caller = state.caller(&request.token);
+    let mut rows = Vec::new();
+    for (name, storage) in &state.storages {
+        if !caller.has(&format!("/storage/{name}"), &["Datastore.Audit"]) {
+            continue;
+        }
+        for (node, host) in state.hosts.iter().filter(|(node, _)| storage.is_on(node)) {
+            let (used, total) = host.is_on().then(|| state.usage(node, storage)).unzip();
+            rows.push(without_nulls(json!({
+                "id": format!("storage/{node}/{name}"),
+                "type": "storage",
+                "node": node,
+                "storage": name,
+                "plugintype": storage.kind.name(),
+                "content": storage.content.join(","),
+                "shared": u8::from(storage.shared),
+                "status": if host.is_on() { "available" } else { "unknown" },
+                "disk": used,
+                "maxdisk": total,
+            })));
+        }
+    }
+    rows
+}
+
+pub(super) fn next_id(request: &Request, state: &mut State) -> ApiResult<Value> {
+    let vmid = match request.number("vmid") {
+        Some(vmid) if state.vm(vmid).is_ok() => {
+            return Err(ApiError::parameter("vmid", format!("VM {vmid} already exists")));
+        }
+        Some(vmid) => vmid,
+        None => state.vms().fold(100, |free, vm| free + u32::from(vm.vmid == free)),
+    };
+    Ok(vmid.to_string().into())
+}
+
+pub(super) fn status(request: &Request, state: &mut State) -> ApiResult<Value> {
+    let cluster = json!({
+        "type": "cluster",
+        "id": "cluster",
+        "name": "pve-sim",
+        "nodes": state.hosts.len(),
+        "quorate": u8::from(state.quorate),
+        "version": 1,
+    });
+    let hosts = state.hosts.iter().enumerate().map(|(index, (name, host))| {
+        json!({
+            "type": "node",
+            "id": format!("node/{name}"),
+            "name": name,
+            "nodeid": index + 1,
+            "ip": "127.0.0.1",
+            "online": u8::from(host.is_on()),
+            "local": u8::from(*name == request.receiver),
+        })
+    });
+    Ok(std::iter::once(cluster).chain(hosts).collect())
+}
+
+const SEE_MAPPING: &[&str] = &["Mapping.Modify", "Mapping.Use", "Mapping.Audit"];
+
+pub(super) fn may_see_mapping(request: &Request, state: &State) -> ApiResult<()> {
+    state.caller(&request.token).need(&format!("/mapping/pci/{}", request.text("id")), SEE_MAPPING)
+}
+
+pub(super) fn pci_mappings(request: &Request, state: &mut State) -> ApiResult<Value> {
+    let caller = state.caller(&request.token);
+    let visible = |mapping: &&PciMapping| caller.has(&format!("/mapping/pci/{}", mapping.id), SEE_MAPPING);
+    let rows = state.pci_mappings.values().filter(visible).map(|mapping| {
+        let mut row = mapping_row(state, mapping);
+        if let Some(host) = request.get("check-node") {
+            let missing = json!({"severity": "warning", "message": format!("No mapping for node {host}.")});
+            row["checks"] = if mapping.devices.contains_key(host) { json!([]) } else { json!([missing]) };
+        }
+        row
+    });
+    Ok(rows.collect())
+}
+
+pub(super) fn pci_mapping(request: &Request, state: &mut State) -> ApiResult<Value> {
+    match state.pci_mappings.get(request.text("id")) {
+        Some(mapping) => Ok(mapping_row(state, mapping)),
+        None => fail!("mapping '{}' not found", request.text("id")),
+    }
+}
+
+fn mapping_row(state: &State, mapping: &PciMapping) -> Value {
+    let bus = state.pci_mappings.keys().filter(|id| **id <= mapping.id).count();
+    let map = mapping.devices.iter().flat_map(|(host, count)| {
+        (0..*count).map(move |slot| format!("id=10de:2231,node={host},path=0000:{bus:02x}:{slot:02x}.0"))
+    });
+    let mdev = mapping.mdev.then_some(1);
+    without_nulls(json!({"id": mapping.id, "type": "pci", "map": Vec::from_iter(map), "mdev": mdev}))
+}

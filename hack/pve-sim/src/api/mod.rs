@@ -1,0 +1,176 @@
+//! The way of a request: faults, authentication, forwarding, a worker, privileges, parameters, the handler.
+
+mod agent;
+mod clone;
+mod cluster;
+mod config;
+mod create;
+mod disks;
+mod formats;
+mod ha;
+mod multipart;
+mod nodes;
+pub(crate) mod params;
+mod pools;
+mod power;
+mod request;
+mod route;
+pub(crate) mod routes;
+mod storage;
+mod tasks;
+mod vm_options;
+mod wire;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use self::request::Request;
+use self::route::{Handler, Route};
+use self::wire::Parsed;
+use crate::error::{ApiError, ApiResult, Layer, fail};
+use crate::sim::{detach, pass};
+use crate::{Call, Fault, Sim, Version};
+
+const FORWARDING_TIMEOUT: Duration = Duration::from_secs(30);
+
+impl Sim {
+    /// Serves a request as the first host that is on would.
+    pub async fn handle(&self, request: http::Request<Bytes>) -> http::Response<Bytes> {
+        let host = self.first_host_on().unwrap_or_default();
+        self.handle_at(&host, request).await
+    }
+
+    /// Serves a request as `host` would. As on Proxmox, a caller that gives up stops nothing.
+    pub async fn handle_at(&self, host: &str, request: http::Request<Bytes>) -> http::Response<Bytes> {
+        let parsed = wire::parse(request, self.version());
+        let route = routes::find(&parsed.method, &parsed.path);
+        let mut call = Call {
+            at: self.state().elapsed(),
+            method: parsed.method.clone(),
+            path: parsed.path.clone(),
+            route: route.map(|route| route.path),
+            params: parsed.params.clone(),
+            token: parsed.credentials.as_ref().map(|(id, _)| id.clone()),
+            ..Call::default()
+        };
+        self.0.calls.lock().record(&mut call);
+        let fault = self.0.faults.decide(&call);
+
+        let result = self.answer(host, parsed, route, fault).await;
+        // Even when nothing takes time, a call lets the caller's other tasks run.
+        tokio::task::yield_now().await;
+        let response = wire::respond(result, self.version());
+        self.0.calls.lock().answered(call.seq, response.status().as_u16());
+        tracing::debug!(method = call.method, path = call.path, status = response.status().as_u16());
+        response
+    }
+
+    pub(crate) fn first_host_on(&self) -> Option<String> {
+        self.state().hosts.values().find(|host| host.is_on()).map(|host| host.spec.name.clone())
+    }
+
+    async fn answer(
+        &self,
+        host: &str,
+        parsed: Parsed,
+        route: Option<&'static Route>,
+        fault: Option<Fault>,
+    ) -> ApiResult<Value> {
+        let delay = match &fault {
+            Some(Fault::Refuse { status, message }) => {
+                let layer = if matches!(status, 401 | 595..=599) { Layer::Front } else { Layer::Handler };
+                return Err(ApiError::new(layer, *status, message));
+            }
+            Some(Fault::Delay(delay) | Fault::ActLate(delay)) => *delay,
+            _ => Duration::ZERO,
+        };
+        let (sim, host, task_fault) = (self.clone(), host.to_owned(), fault.clone());
+        let work = detach(async move {
+            pass(delay + sim.timings().request).await;
+            sim.serve_call(host, parsed, route, task_fault).await
+        });
+        if matches!(fault, Some(Fault::ActLate(_))) {
+            return Err(ApiError::timed_out());
+        }
+        match tokio::time::timeout(FORWARDING_TIMEOUT, work).await {
+            Ok(result) if !matches!(fault, Some(Fault::LoseReply)) => result,
+            _ => Err(ApiError::timed_out()),
+        }
+    }
+
+    async fn serve_call(
+        self,
+        receiver: String,
+        parsed: Parsed,
+        route: Option<&'static Route>,
+        fault: Option<Fault>,
+    ) -> ApiResult<Value> {
+        // `change`, so that the guests of VMs which ran from the start are powered on by the first call.
+        if !self.change(|state| state.host(&receiver).is_ok_and(|host| host.is_on())) {
+            return Err(ApiError::no_route_to_host());
+        }
+        let token = match self.authenticate(&parsed) {
+            Ok(token) => token,
+            Err(text) => return Err(self.refuse_slowly(401, text).await),
+        };
+        let Parsed { method, path, mut params, upload, refusal, .. } = parsed;
+        if let Some(refusal) = refusal {
+            return Err(refusal);
+        }
+        let Some(route) = route else {
+            return Err(ApiError::new(
+                Layer::Handler,
+                501,
+                format!("Method '{method} {path}' not implemented"),
+            ));
+        };
+        params.extend(route.path_parameters(&path));
+        let request = Request { sim: self.clone(), token, receiver, params, upload, fault };
+
+        let allowed = route.needs.check(&request, &self.state());
+        match allowed {
+            Err(denied) if route.is_upload() => return Err(self.refuse_slowly(403, &denied.message).await),
+            allowed => allowed?,
+        }
+        // An upload is not forwarded: the host that took it copies it to the one in the path.
+        let host = request.get("node").filter(|_| !route.is_upload()).unwrap_or(&request.receiver);
+        let workers = match self.state().host(host) {
+            Ok(host) if host.is_on() => host.workers.clone(),
+            Ok(_) => return Err(ApiError::no_route_to_host()),
+            Err(_) => fail!("hostname lookup '{host}' failed - failed to get address info for: {host}"),
+        };
+        let _worker = if route.protected { workers.acquire().await.ok() } else { None };
+
+        params::verify(&route.params, &request.params, self.version())?;
+        if request.flag("skiplock") {
+            return Err(ApiError::parameter("skiplock", "Only root may use this option."));
+        }
+        let data = match route.handler {
+            Handler::Now(handler) => self.change(|state| handler(&request, state))?,
+            Handler::Slow(handler) => handler(request).await?,
+            Handler::Paged(handler) => {
+                let rows = handler(&request, &self.state())?;
+                return Ok(json!({"total": rows.len(), "data": request.page(rows)}));
+            }
+        };
+        Ok(Value::from_iter([("data", data)]))
+    }
+
+    /// The token's id, or the reason phrase of the refusal.
+    fn authenticate(&self, parsed: &Parsed) -> Result<String, &'static str> {
+        let (id, secret) = parsed.credentials.as_ref().ok_or("No ticket")?;
+        match self.state().tokens.get(id) {
+            Some(token) if token.secret == *secret => Ok(id.clone()),
+            _ if matches!(self.version(), Version::V8 | Version::V9) => Err("Authentication failed!"),
+            Some(_) => Err("invalid token value!"),
+            None => Err("no such token"),
+        }
+    }
+
+    async fn refuse_slowly(&self, status: u16, text: &str) -> ApiError {
+        pass(self.timings().auth_failure).await;
+        ApiError::new(Layer::Front, status, text)
+    }
+}

@@ -1,0 +1,111 @@
+//! What a call is made of: its path, privilege, parameters and handler.
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::params::{Param, string, vmid};
+use super::request::Request;
+use super::wire;
+use crate::error::ApiResult;
+use crate::model::State;
+
+pub(crate) struct Route {
+    pub method: &'static str,
+    pub path: &'static str,
+    /// Those in the path too.
+    pub params: Vec<Param>,
+    /// It runs in pvedaemon, and so needs one of the host's workers.
+    pub protected: bool,
+    pub(super) needs: Needs,
+    pub(super) handler: Handler,
+    segments: Vec<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Handler {
+    Now(fn(&Request, &mut State) -> ApiResult<Value>),
+    /// Its rows are cut to `start` and `limit`.
+    Paged(fn(&Request, &State) -> ApiResult<Vec<Value>>),
+    Slow(fn(Request) -> BoxFuture<'static, ApiResult<Value>>),
+}
+
+/// The privilege checked before anything else. Of several, one is enough.
+pub(super) enum Needs {
+    Nothing,
+    OnRoot(&'static str),
+    OnHost(&'static str),
+    OnPool(&'static str),
+    OnVm(&'static [&'static str]),
+    OnStorage(&'static [&'static str]),
+    /// The privileges on version 9.
+    Agent(&'static [&'static str]),
+    Custom(fn(&Request, &State) -> ApiResult<()>),
+}
+
+impl Needs {
+    pub fn check(&self, request: &Request, state: &State) -> ApiResult<()> {
+        let caller = state.caller(&request.token);
+        let under = |root: &str, name: &str| format!("/{root}/{}", request.text(name));
+        match *self {
+            Self::Nothing => Ok(()),
+            Self::OnRoot(privilege) => caller.need("/", &[privilege]),
+            Self::OnHost(privilege) => caller.need(&under("nodes", "node"), &[privilege]),
+            Self::OnPool(privilege) => caller.need(&under("pool", "poolid"), &[privilege]),
+            Self::OnStorage(any_of) => caller.need(&under("storage", "storage"), any_of),
+            Self::Agent(_) if state.version.major() == 8 => {
+                caller.need(&under("vms", "vmid"), &["VM.Monitor"])
+            }
+            Self::OnVm(any_of) | Self::Agent(any_of) => caller.need(&under("vms", "vmid"), any_of),
+            Self::Custom(check) => check(request, state),
+        }
+    }
+}
+
+/// `call` is a method and a path.
+pub(super) fn route(call: &'static str, needs: Needs, handler: Handler) -> Route {
+    let (method, path) = call.split_once(' ').unwrap_or_default();
+    let segments: Vec<_> = path.split('/').collect();
+    let names = segments.iter().copied().filter_map(placeholder);
+    let params =
+        names.map(|name| if name == "vmid" { vmid(name) } else { string(name) }.required()).collect();
+    Route { method, path, params, protected: true, needs, handler, segments }
+}
+
+fn placeholder(segment: &'static str) -> Option<&'static str> {
+    segment.strip_prefix('{')?.strip_suffix('}')
+}
+
+impl Route {
+    pub(super) fn taking(mut self, params: impl IntoIterator<Item = Param>) -> Self {
+        self.params.extend(params);
+        self
+    }
+
+    pub(super) fn unprotected(self) -> Self {
+        Self { protected: false, ..self }
+    }
+
+    pub(super) fn is_upload(&self) -> bool {
+        self.path.ends_with("/upload")
+    }
+
+    /// A volume's id may hold slashes, so it takes the rest of the path.
+    fn is_open_ended(&self) -> bool {
+        self.path.ends_with("{volume}")
+    }
+
+    pub(super) fn matches(&self, given: &[&str]) -> bool {
+        let wanted = &self.segments;
+        (given.len() == wanted.len() || given.len() > wanted.len() && self.is_open_ended())
+            && wanted
+                .iter()
+                .zip(given)
+                .rev()
+                .all(|(wanted, given)| wanted == given || wanted.starts_with('{'))
+    }
+
+    pub(super) fn path_parameters(&self, path: &str) -> impl Iterator<Item = (String, Vec<String>)> {
+        let pairs = self.segments.iter().zip(path.splitn(self.segments.len(), '/'));
+        pairs.filter_map(|(wanted, given)| Some((placeholder(wanted)?.into(), vec![wire::decode(given)])))
+    }
+}

@@ -1,0 +1,172 @@
+//! The truth about the cluster, for a test to assert on.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::model::{Vm, smbios_uuid};
+use crate::{Seed, Sim};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Actor {
+    /// It was so from the start.
+    World,
+    /// One of the simulator's own methods, such as [`Sim::stop_vm`].
+    Operator,
+    /// An API call, or its task.
+    Token(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum What {
+    Created,
+    /// The config keys that changed, pending ones included; or `pool`, or `ha`.
+    Changed(Vec<String>),
+    Started,
+    Stopped,
+    Migrated,
+    Destroyed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub at: Duration,
+    pub vmid: u32,
+    pub incarnation: u64,
+    pub by: Actor,
+    pub what: What,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VmView {
+    pub vmid: u32,
+    /// Unique, unlike a VMID, which can be used again.
+    pub incarnation: u64,
+    pub host: String,
+    pub container: bool,
+    pub template: bool,
+    pub running: bool,
+    pub boots: u32,
+    pub ha: bool,
+    pub pool: Option<String>,
+    pub created_by: Actor,
+    /// The active values.
+    pub config: BTreeMap<String, String>,
+    /// What waits for the next start; `None` is a deletion.
+    pub pending: BTreeMap<String, Option<String>>,
+}
+
+impl VmView {
+    fn of(vm: &Vm) -> Self {
+        Self {
+            vmid: vm.vmid,
+            incarnation: vm.incarnation,
+            host: vm.host.clone(),
+            container: vm.container,
+            template: vm.is_template(),
+            running: vm.is_running(),
+            boots: vm.boots,
+            ha: vm.ha.is_some(),
+            pool: vm.pool.clone(),
+            created_by: vm.created_by.clone(),
+            config: vm.config.clone(),
+            pending: vm.pending.clone(),
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.config.get(key).map(String::as_str)
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.get("name")
+    }
+
+    /// The SMBIOS UUID.
+    pub fn uuid(&self) -> Option<&str> {
+        smbios_uuid(&self.config)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VolumeView {
+    pub volid: String,
+    /// `None` on shared storage.
+    pub host: Option<String>,
+    /// `images`, `iso`, `import` or `vztmpl`.
+    pub content: String,
+    pub owner: Option<u32>,
+    pub size: u64,
+    /// Of an uploaded file.
+    pub bytes: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskView {
+    pub upid: String,
+    pub kind: String,
+    pub id: String,
+    pub host: String,
+    /// `None` while it runs.
+    pub exit_status: Option<String>,
+}
+
+impl Sim {
+    /// Templates and containers too.
+    pub fn vms(&self) -> Vec<VmView> {
+        self.state().vms().map(VmView::of).collect()
+    }
+
+    pub fn vm(&self, vmid: u32) -> Option<VmView> {
+        self.state().vm(vmid).ok().map(VmView::of)
+    }
+
+    pub fn vm_named(&self, name: &str) -> Option<VmView> {
+        self.state().vms().find(|vm| vm.get("name") == Some(name)).map(VmView::of)
+    }
+
+    pub fn volumes(&self) -> Vec<VolumeView> {
+        let state = self.state();
+        let views = state.all_volumes().map(|(host, volid, volume)| VolumeView {
+            volid: volid.into(),
+            host: host.map(Into::into),
+            content: volume.content.clone(),
+            owner: volume.owner,
+            size: volume.size,
+            bytes: volume.bytes.clone(),
+        });
+        views.collect()
+    }
+
+    /// The seed that the VM would boot with.
+    pub fn seed(&self, vmid: u32) -> Option<Seed> {
+        let state = self.state();
+        state.media(state.vm(vmid).ok()?).seed()
+    }
+
+    pub fn tasks(&self) -> Vec<TaskView> {
+        let state = self.state();
+        let views = state.tasks.all().iter().map(|task| TaskView {
+            upid: task.upid.clone(),
+            kind: task.kind.into(),
+            id: task.id.clone(),
+            host: task.host.clone(),
+            exit_status: task.ended.clone().map(|(status, _)| status),
+        });
+        views.collect()
+    }
+
+    pub fn running_tasks(&self) -> usize {
+        self.state().tasks.running().len()
+    }
+
+    /// Every change to every VM, oldest first.
+    pub fn history(&self) -> Vec<Change> {
+        self.state().history.clone()
+    }
+
+    pub fn history_of(&self, vmid: u32) -> Vec<Change> {
+        self.state().history.iter().filter(|change| change.vmid == vmid).cloned().collect()
+    }
+}

@@ -1,0 +1,349 @@
+//! The description of a cluster before anything has happened to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, de::Error as _};
+use serde_json::Value;
+
+use crate::{Error, Timings};
+
+/// The token of [`World::homelab`].
+pub const TOKEN_ID: &str = "capi@pve!sim";
+pub const TOKEN_SECRET: &str = "00000000-5151-4151-8151-000000000000";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Version {
+    /// 8.2: error texts are only in the reason phrase, and disk images cannot be imported.
+    V8Early,
+    /// 8.4.
+    V8,
+    /// 9.0: `file-read` has no `offset`, `count` or `decode`.
+    V9Early,
+    /// 9.2.
+    V9,
+}
+
+impl Version {
+    pub fn major(self) -> u8 {
+        if self < Self::V9Early { 8 } else { 9 }
+    }
+
+    pub(crate) fn release(self) -> &'static str {
+        match self {
+            Self::V8Early => "8.2",
+            Self::V8 => "8.4",
+            Self::V9Early => "9.0",
+            Self::V9 => "9.2",
+        }
+    }
+}
+
+impl FromStr for Version {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.trim() {
+            "8.2" => Ok(Self::V8Early),
+            "8" | "8.4" => Ok(Self::V8),
+            "9.0" => Ok(Self::V9Early),
+            "9" | "9.2" => Ok(Self::V9),
+            other => Err(Error::Invalid(format!("version '{other}' is none of 8, 8.2, 8.4, 9, 9.0, 9.2"))),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Version {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        scalar_text(&Value::deserialize(deserializer)?).parse().map_err(D::Error::custom)
+    }
+}
+
+/// What a world file leaves out is as in [`World::homelab`].
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct World {
+    pub version: Version,
+    pub hosts: Vec<Host>,
+    pub storages: Vec<Storage>,
+    pub pci_mappings: Vec<PciMapping>,
+    pub pools: Vec<Pool>,
+    pub vms: Vec<VmSpec>,
+    pub tokens: Vec<Token>,
+    /// The true checksums of downloads, by URL. Any other URL has the checksum that is asked for.
+    pub downloads: BTreeMap<String, String>,
+    pub timings: Timings,
+    /// Decides UUIDs and MAC addresses.
+    pub seed: u64,
+    /// The Unix time at which the simulation starts. Serving it moves it to the wall clock.
+    pub epoch: u32,
+}
+
+impl Default for World {
+    fn default() -> Self {
+        Self::homelab(Version::V9)
+    }
+}
+
+impl World {
+    /// Three hosts, local and shared storage, a template and a token that may do anything.
+    pub fn homelab(version: Version) -> Self {
+        Self::homelab_of(version, 3)
+    }
+
+    pub fn homelab_of(version: Version, hosts: usize) -> Self {
+        Self {
+            version,
+            hosts: (1..=hosts).map(|n| Host::new(&format!("pve{n}"))).collect(),
+            storages: vec![
+                Storage::local("local", StorageKind::Dir, &["iso", "import", "vztmpl", "backup"]),
+                Storage::local("local-lvm", StorageKind::Lvmthin, &["images"]),
+                Storage {
+                    size_gib: 65_536,
+                    ..Storage::shared("shared", StorageKind::Nfs, &["images", "iso", "import"])
+                },
+            ],
+            pci_mappings: Vec::new(),
+            pools: vec![Pool::new("k8s")],
+            vms: vec![VmSpec::template(9000, "pve1", "k8s-template", "shared").set("tags", "k8s;v1.34")],
+            tokens: vec![Token::admin(TOKEN_ID, TOKEN_SECRET)],
+            downloads: BTreeMap::new(),
+            timings: Timings::instant(),
+            seed: 0,
+            epoch: 1_767_225_600,
+        }
+    }
+
+    /// Reads YAML or JSON.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        serde_saphyr::from_str(text).map_err(|error| Error::Invalid(error.to_string()))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Host {
+    pub name: String,
+    #[serde(default = "Host::memory_mib")]
+    pub memory_mib: u64,
+    #[serde(default = "Host::cpus")]
+    pub cpus: u32,
+    #[serde(default = "Host::bridges")]
+    pub bridges: Vec<String>,
+}
+
+impl Host {
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            memory_mib: Self::memory_mib(),
+            cpus: Self::cpus(),
+            bridges: Self::bridges(),
+        }
+    }
+
+    fn memory_mib() -> u64 {
+        65_536
+    }
+
+    fn cpus() -> u32 {
+        16
+    }
+
+    fn bridges() -> Vec<String> {
+        vec!["vmbr0".into()]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum StorageKind {
+    Dir,
+    Nfs,
+    Cephfs,
+    Lvm,
+    Lvmthin,
+    Zfspool,
+    Rbd,
+}
+
+impl StorageKind {
+    pub(crate) fn holds_files(self) -> bool {
+        matches!(self, Self::Dir | Self::Nfs | Self::Cephfs)
+    }
+
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Storage {
+    pub name: String,
+    pub kind: StorageKind,
+    #[serde(default)]
+    pub shared: bool,
+    pub content: Vec<String>,
+    #[serde(default = "Storage::size_gib")]
+    pub size_gib: u64,
+    /// The hosts that have it. Empty means all.
+    #[serde(default)]
+    pub hosts: Vec<String>,
+}
+
+impl Storage {
+    pub fn local(name: &str, kind: StorageKind, content: &[&str]) -> Self {
+        let content = content.iter().map(ToString::to_string).collect();
+        Self {
+            name: name.into(),
+            kind,
+            shared: false,
+            content,
+            size_gib: Self::size_gib(),
+            hosts: Vec::new(),
+        }
+    }
+
+    pub fn shared(name: &str, kind: StorageKind, content: &[&str]) -> Self {
+        Self { shared: true, ..Self::local(name, kind, content) }
+    }
+
+    fn size_gib() -> u64 {
+        4096
+    }
+
+    pub(crate) fn is_on(&self, host: &str) -> bool {
+        self.hosts.is_empty() || self.hosts.iter().any(|name| name == host)
+    }
+
+    pub(crate) fn takes(&self, content: &str) -> bool {
+        self.content.iter().any(|kind| kind == content)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PciMapping {
+    pub id: String,
+    /// How many such devices each host has.
+    pub devices: BTreeMap<String, u32>,
+    #[serde(default)]
+    pub mdev: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pool {
+    pub name: String,
+    #[serde(default)]
+    pub storages: Vec<String>,
+}
+
+impl Pool {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), storages: Vec::new() }
+    }
+}
+
+/// A template, VM or container. Drives are written as for the create call: `local-lvm:10`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct VmSpec {
+    pub vmid: u32,
+    pub host: String,
+    pub template: bool,
+    pub container: bool,
+    pub running: bool,
+    pub pool: Option<String>,
+    #[serde(deserialize_with = "scalars")]
+    pub config: BTreeMap<String, String>,
+}
+
+impl VmSpec {
+    fn named(vmid: u32, host: &str, name: &str) -> Self {
+        Self { vmid, host: host.into(), ..Self::default() }.set("name", name)
+    }
+
+    /// Two cores, 2 GiB, a 10 GiB disk on `storage`, a NIC on `vmbr0` and the agent on.
+    pub fn vm(vmid: u32, host: &str, name: &str, storage: &str) -> Self {
+        Self::named(vmid, host, name)
+            .set("agent", "1")
+            .set("boot", "order=scsi0")
+            .set("cores", "2")
+            .set("memory", "2048")
+            .set("net0", "virtio,bridge=vmbr0")
+            .set("ostype", "l26")
+            .set("scsi0", &format!("{storage}:10"))
+            .set("scsihw", "virtio-scsi-pci")
+    }
+
+    /// As [`Self::vm`], with a cloud-init drive on `ide2`.
+    pub fn template(vmid: u32, host: &str, name: &str, storage: &str) -> Self {
+        Self { template: true, ..Self::vm(vmid, host, name, storage) }
+            .set("ide2", &format!("{storage}:cloudinit"))
+    }
+
+    pub fn container(vmid: u32, host: &str, name: &str) -> Self {
+        Self { container: true, ..Self::named(vmid, host, name) }
+    }
+
+    pub fn set(mut self, key: &str, value: &str) -> Self {
+        self.config.insert(key.into(), value.into());
+        self
+    }
+
+    pub fn unset(mut self, key: &str) -> Self {
+        self.config.remove(key);
+        self
+    }
+
+    pub fn running(self) -> Self {
+        Self { running: true, ..self }
+    }
+
+    pub fn in_pool(self, pool: &str) -> Self {
+        Self { pool: Some(pool.into()), ..self }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Token {
+    /// `user@realm!name`.
+    pub id: String,
+    pub secret: String,
+    /// Privileges by path; `*` is all of them. They propagate, and a deeper path replaces a shallower one.
+    #[serde(default)]
+    pub acl: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl Token {
+    /// A token without rights.
+    pub fn new(id: &str, secret: &str) -> Self {
+        Self { id: id.into(), secret: secret.into(), acl: BTreeMap::new() }
+    }
+
+    pub fn admin(id: &str, secret: &str) -> Self {
+        Self::new(id, secret).grant("/", &["*"])
+    }
+
+    pub fn grant(mut self, path: &str, privileges: &[&str]) -> Self {
+        self.acl.entry(path.into()).or_default().extend(privileges.iter().map(ToString::to_string));
+        self
+    }
+}
+
+/// A scalar as Perl would see it.
+pub(crate) fn scalar_text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Bool(flag) => u8::from(*flag).to_string(),
+        other => other.to_string(),
+    }
+}
+
+fn scalars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let values = BTreeMap::<String, Value>::deserialize(deserializer)?;
+    Ok(values.into_iter().map(|(key, value)| (key, scalar_text(&value))).collect())
+}
