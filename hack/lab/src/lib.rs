@@ -1,1 +1,35 @@
-//! Real Kubernetes and Cluster API around a simulated Proxmox.
+//! Real Kubernetes and Cluster API around a simulated Proxmox. `docs/lab.md` is the manual.
+//!
+//! A [`scenario`] is handed a [`Lab`]: a namespace in a management [`Plane`], a [`Proxmox`] of its own, and a
+//! [`Controller`] between the two.
+
+mod api_server;
+mod capi;
+mod controller;
+mod draft;
+mod kube;
+mod lab;
+mod light;
+mod object;
+mod pki;
+mod plane;
+mod process;
+mod proxmox;
+mod report;
+mod sandbox;
+mod scenario;
+mod template;
+mod wait;
+mod workload;
+
+pub use self::kube::Kube;
+pub use controller::Controller;
+pub use draft::Draft;
+pub use lab::Lab;
+pub use object::{Condition, Object, parse_manifests};
+pub use plane::Plane;
+pub use proxmox::Proxmox;
+pub use sandbox::{command, free_port, output, repository};
+pub use scenario::{Scenario, scenario};
+pub use template::Template;
+pub use wait::eventually;

@@ -1,0 +1,139 @@
+//! What a scenario works with.
+
+use std::ops::Deref;
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+
+use crate::plane::PROVIDER_NAMESPACE;
+use crate::sandbox::{command, output};
+use crate::{Controller, Kube, Object, Plane, Proxmox, eventually};
+
+/// A namespace in a management cluster, to which it dereferences, and a Proxmox.
+pub struct Lab {
+    pub plane: Arc<Plane>,
+    pub pve: Arc<Proxmox>,
+    kube: Kube,
+    watches_all_namespaces: bool,
+    controllers: Mutex<Vec<Arc<Controller>>>,
+}
+
+impl Lab {
+    pub(crate) async fn new(
+        plane: Arc<Plane>,
+        pve: Arc<Proxmox>,
+        namespace: &str,
+        alone: bool,
+    ) -> Result<Self> {
+        let kube = plane.admin().create_namespace(namespace).await?;
+        kube.in_namespace(PROVIDER_NAMESPACE).create(&pve.credentials(namespace)).await?;
+        Ok(Self { plane, pve, kube, watches_all_namespaces: alone, controllers: Mutex::default() })
+    }
+
+    /// The same namespace and Proxmox in a new management cluster, with no controller yet.
+    pub async fn on_second_plane(&self) -> Result<Self> {
+        Self::new(Plane::start().await?, self.pve.clone(), self.namespace(), true).await
+    }
+
+    /// Starts one more `capve run`. Its install-time Secret is in `capve-system`, named after this namespace.
+    pub async fn start_controller(&self, flags: &[&str]) -> Result<Arc<Controller>> {
+        let namespace = self.namespace();
+        let mut all = vec![format!("--default-credentials={PROVIDER_NAMESPACE}/{namespace}")];
+        if !self.watches_all_namespaces {
+            all.push(format!("--namespace={namespace}"));
+        }
+        all.extend(flags.iter().map(ToString::to_string));
+
+        let name = format!("{}-capve-{namespace}-{}", self.plane.name(), self.controllers().len() + 1);
+        let controller = Arc::new(Controller::start(&name, &self.plane, &all).await?);
+        self.controllers.lock().push(controller.clone());
+        Ok(controller)
+    }
+
+    /// The controller that was started last.
+    pub fn controller(&self) -> Arc<Controller> {
+        self.controllers().pop().expect("a controller was started")
+    }
+
+    pub(crate) fn controllers(&self) -> Vec<Arc<Controller>> {
+        self.controllers.lock().clone()
+    }
+
+    /// The API server of the workload cluster that was drafted last.
+    pub fn workload(&self) -> Kube {
+        self.pve.last_workload().expect("a cluster was drafted").admin().clone()
+    }
+
+    pub async fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        let mut kubectl = command("kubectl");
+        kubectl
+            .env("KUBECONFIG", self.plane.kubeconfig())
+            .args(["--namespace", self.namespace()])
+            .args(arguments);
+        output(kubectl).await
+    }
+
+    pub async fn clusterctl(&self, arguments: &[&str]) -> Result<String> {
+        let mut clusterctl = self.clusterctl_command();
+        clusterctl.args(arguments).args(["--namespace", self.namespace()]);
+        output(clusterctl).await
+    }
+
+    pub(crate) fn clusterctl_command(&self) -> Command {
+        let mut clusterctl = command("clusterctl");
+        clusterctl.env("KUBECONFIG", self.plane.kubeconfig());
+        clusterctl
+    }
+
+    /// Waits until there are exactly `count` Machines, all Running and Ready.
+    pub async fn wait_running(&self, count: usize) -> Result<Vec<Object>> {
+        eventually(&format!("{count} running Machines"), async || {
+            let machines = self.list("Machine").await?;
+            let running =
+                machines.iter().filter(|m| m.text("/status/phase") == "Running" && m.is("Ready")).count();
+            ensure!(
+                running == count && machines.len() == count,
+                "{running} of {} are running",
+                machines.len()
+            );
+            Ok(machines)
+        })
+        .await
+    }
+
+    /// The VM that a PveMachine's status points to.
+    pub fn vm_of(&self, machine: &Object) -> Result<pve_sim::VmView> {
+        let vmid = machine["status"]["vm"]["id"]
+            .as_u64()
+            .with_context(|| format!("{} has no VM", machine.name()))?;
+        self.pve.vm(vmid.try_into()?).with_context(|| format!("Proxmox has no VM {vmid}"))
+    }
+
+    /// Deletes every Cluster. Proxmox must be clean by the time the last of them goes, not some time after.
+    pub async fn delete_clusters(&self) -> Result<()> {
+        let clusters = self.list("Cluster").await?;
+        for cluster in &clusters {
+            self.delete("Cluster", cluster.name()).await?;
+        }
+        for cluster in &clusters {
+            self.wait_gone("Cluster", cluster.name()).await?;
+        }
+        self.pve.ensure_nothing_left()
+    }
+
+    /// The checks that every scenario ends with, apart from deletion.
+    pub fn ensure_well_behaved(&self) -> Result<()> {
+        self.pve.assert_conforms();
+        self.controllers().iter().try_for_each(|controller| controller.ensure_well_behaved())
+    }
+}
+
+impl Deref for Lab {
+    type Target = Kube;
+
+    fn deref(&self) -> &Kube {
+        &self.kube
+    }
+}

@@ -1,0 +1,27 @@
+//! The provider's binary against real Kubernetes, real Cluster API and `pve-sim`. See `docs/lab.md`.
+
+/// Makes one test for each major version of Proxmox from a function of the same name.
+macro_rules! on_proxmox_8_and_9 {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn proxmox_8() {
+                capve_lab::scenario().proxmox(pve_sim::Version::V8).run(super::$test);
+            }
+
+            #[test]
+            fn proxmox_9() {
+                capve_lab::scenario().proxmox(pve_sim::Version::V9).run(super::$test);
+            }
+        }
+    )+};
+}
+
+mod contract;
+mod credentials;
+mod lifecycle;
+mod manager;
+mod moving;
+mod remediation;
+mod schema;
+mod support;
