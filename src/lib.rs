@@ -9,6 +9,7 @@ pub mod doctor;
 pub mod load_balancer;
 pub mod manager;
 pub mod metrics;
+pub mod pool;
 pub mod proxmox;
 pub mod seed;
 pub mod vm;

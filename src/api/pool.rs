@@ -6,8 +6,18 @@ use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Co
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{EnumIter, IntoStaticStr};
 
-use super::{Initialization, PveMachineSpec, template::NodeInfo};
+use super::{Initialization, PveMachineSpec, conditions::one_line, template::NodeInfo};
+
+/// On a member: its PveMachinePool.
+pub const POOL_LABEL: &str = "pve.infrastructure.cluster.x-k8s.io/pool";
+
+/// On a member: the Kubernetes version that it was made for.
+pub const VERSION_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/kubernetes-version";
+
+/// The most replicas. With as large a surge, their providerIDs still fit Cluster API's list.
+pub const MAX_MEMBERS: u32 = 5000;
 
 /// Like machines, one PveMachine per replica of the MachinePool.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -92,4 +102,53 @@ pub struct PveMachinePoolStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// What a pool's `Ready` says. Its reasons are not a machine's [`Reason`](super::Reason)s, and neither passes for the other.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PoolState {
+    Progress(PoolProgress, String),
+    Failure(PoolFailure, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, EnumIter, IntoStaticStr)]
+pub enum PoolProgress {
+    Ready,
+    WaitingForOwner,
+    WaitingForMachines,
+    RollingOut,
+    ScalingDown,
+    Deleting,
+}
+
+/// The gravest first. None goes into `status.failureReason`, which makes Cluster API's MachinePool controller panic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, IntoStaticStr)]
+pub enum PoolFailure {
+    InvalidConfiguration,
+    /// The API server refuses to make or change a member.
+    MachinesRefused,
+    MachinesFailedBootstrap,
+    /// Members report some other trouble.
+    MachinesInTrouble,
+    /// Members fail a MachineHealthCheck.
+    MachinesUnhealthy,
+}
+
+impl PoolState {
+    pub fn is_ready(&self) -> bool {
+        matches!(self, Self::Progress(PoolProgress::Ready, _))
+    }
+
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Progress(progress, _) => progress.into(),
+            Self::Failure(failure, _) => failure.into(),
+        }
+    }
+
+    /// As on a machine, it starts with the reason unless all is well.
+    pub fn message(&self) -> String {
+        let (Self::Progress(_, detail) | Self::Failure(_, detail)) = self;
+        if self.is_ready() { one_line(detail) } else { one_line(&format!("{}: {detail}", self.reason())) }
+    }
 }

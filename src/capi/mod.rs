@@ -6,6 +6,7 @@ mod ipam;
 
 use std::collections::BTreeMap;
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use kube::{Resource, ResourceExt};
 
 pub use self::{core::*, health::*, ipam::*};
@@ -20,6 +21,7 @@ pub const SET_NAME_LABEL: &str = "cluster.x-k8s.io/set-name";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 
 pub const CLONED_FROM_ANNOTATION: &str = "cluster.x-k8s.io/cloned-from-name";
+pub const DELETE_MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/delete-machine";
 pub const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
 pub const REMEDIATE_ANNOTATION: &str = "cluster.x-k8s.io/remediate-machine";
 pub const SKIP_REMEDIATION_ANNOTATION: &str = "cluster.x-k8s.io/skip-remediation";
@@ -53,4 +55,22 @@ pub fn inherited_labels(owner: &impl ResourceExt) -> BTreeMap<String, String> {
     let filter = owner.labels().get(WATCH_FILTER_LABEL).map(|value| (WATCH_FILTER_LABEL, value.as_str()));
     let labels = cluster_name(owner).map(|name| (CLUSTER_NAME_LABEL, name)).into_iter().chain(filter);
     labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+/// An object's name as Cluster API puts it in a label: one that is too long becomes its FNV-1a hash.
+pub fn label_value(name: &str) -> String {
+    if name.len() <= 63 {
+        return name.to_owned();
+    }
+    let hash =
+        name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    format!("hash_{}_z", BASE64_URL_SAFE_NO_PAD.encode(hash.to_be_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_name_gets_the_label_value_that_cluster_api_gives_it() {
+        assert_eq!(super::label_value(&"machineSetName".repeat(12)), "hash_FR_ghQ_z");
+    }
 }

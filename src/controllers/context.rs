@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use super::{balancer::Service, events::Events};
 use crate::{
-    api::{PveCluster, PveMachine},
+    api::{PveCluster, PveMachine, PveMachinePool, PveMachinePoolTemplate, PveMachineTemplate},
     capi::{self, Cluster, Machine, MachinePool},
     vm::{Environment, Memory, Sites},
 };
@@ -103,6 +103,9 @@ pub struct Caches {
     pub machine_pools: Store<MachinePool>,
     pub pve_clusters: Store<PveCluster>,
     pub pve_machines: Store<PveMachine>,
+    pub pve_machine_pools: Store<PveMachinePool>,
+    pub pve_machine_templates: Store<PveMachineTemplate>,
+    pub pve_machine_pool_templates: Store<PveMachinePoolTemplate>,
 }
 
 #[derive(Default)]
@@ -112,6 +115,9 @@ pub struct Writers {
     pub machine_pools: Writer<MachinePool>,
     pub pve_clusters: Writer<PveCluster>,
     pub pve_machines: Writer<PveMachine>,
+    pub pve_machine_pools: Writer<PveMachinePool>,
+    pub pve_machine_templates: Writer<PveMachineTemplate>,
+    pub pve_machine_pool_templates: Writer<PveMachinePoolTemplate>,
 }
 
 impl Writers {
@@ -122,6 +128,9 @@ impl Writers {
             machine_pools: self.machine_pools.as_reader(),
             pve_clusters: self.pve_clusters.as_reader(),
             pve_machines: self.pve_machines.as_reader(),
+            pve_machine_pools: self.pve_machine_pools.as_reader(),
+            pve_machine_templates: self.pve_machine_templates.as_reader(),
+            pve_machine_pool_templates: self.pve_machine_pool_templates.as_reader(),
         }
     }
 }

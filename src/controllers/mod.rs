@@ -12,7 +12,9 @@ mod events;
 pub mod failures;
 pub mod machine;
 mod objects;
+pub mod pool;
 mod run;
+pub mod template;
 pub mod triggers;
 mod watch;
 

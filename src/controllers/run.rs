@@ -22,11 +22,12 @@ use tracing::{Instrument, Span, debug, error_span, field::Empty, info, warn};
 use super::{
     Context, Error, Next, Options, Result, Writers, census, cluster, machine,
     objects::Object,
+    pool, template,
     triggers::{self, Wake},
     watch::watch,
 };
 use crate::{
-    api::{PveCluster, PveMachine},
+    api::{PveCluster, PveMachine, PveMachinePool, PveMachinePoolTemplate, PveMachineTemplate},
     capi,
     metrics::METRICS,
     vm::{Environment, Waker},
@@ -43,6 +44,10 @@ const AFTER_ERROR: Duration = Duration::from_secs(5);
 struct Queues {
     clusters: mpsc::UnboundedSender<ObjectRef<PveCluster>>,
     machines: mpsc::UnboundedSender<ObjectRef<PveMachine>>,
+    pools: mpsc::UnboundedSender<ObjectRef<PveMachinePool>>,
+    pool_capacities: mpsc::UnboundedSender<ObjectRef<PveMachinePool>>,
+    machine_templates: mpsc::UnboundedSender<ObjectRef<PveMachineTemplate>>,
+    pool_templates: mpsc::UnboundedSender<ObjectRef<PveMachinePoolTemplate>>,
 }
 
 impl Queues {
@@ -52,6 +57,10 @@ impl Queues {
             let _ = match wake {
                 Wake::Cluster(object) => self.clusters.unbounded_send(object).is_ok(),
                 Wake::Machine(object) => self.machines.unbounded_send(object).is_ok(),
+                Wake::Pool(object) => self.pools.unbounded_send(object).is_ok(),
+                Wake::PoolCapacity(object) => self.pool_capacities.unbounded_send(object).is_ok(),
+                Wake::MachineTemplate(object) => self.machine_templates.unbounded_send(object).is_ok(),
+                Wake::PoolTemplate(object) => self.pool_templates.unbounded_send(object).is_ok(),
             };
         }
     }
@@ -69,12 +78,26 @@ pub async fn run(
 ) {
     let (clusters, cluster_queue) = mpsc::unbounded();
     let (machines, machine_queue) = mpsc::unbounded();
-    let (queues, writers) = (Queues { clusters, machines }, Writers::default());
+    let (pools, pool_queue) = mpsc::unbounded();
+    let (pool_capacities, pool_capacity_queue) = mpsc::unbounded();
+    let (machine_templates, machine_template_queue) = mpsc::unbounded();
+    let (pool_templates, pool_template_queue) = mpsc::unbounded();
+    let queues = Queues { clusters, machines, pools, pool_capacities, machine_templates, pool_templates };
+    let writers = Writers::default();
     let waker = queues.clone();
     let environment = environment(Box::new(move |key| waker.push([Wake::machine(key)])));
     let context = &Arc::new(Context::new(kube, writers.caches(), options, environment));
 
-    let Writers { clusters, machines, machine_pools, pve_clusters, pve_machines } = writers;
+    let Writers {
+        clusters,
+        machines,
+        machine_pools,
+        pve_clusters,
+        pve_machines,
+        pve_machine_pools,
+        pve_machine_templates,
+        pve_machine_pool_templates,
+    } = writers;
     let watches = async {
         futures::join!(
             watch(context, clusters, |change| queues.push(triggers::cluster(context, change))),
@@ -88,6 +111,9 @@ pub async fn run(
                 census::machine(&change);
                 queues.push(triggers::pve_machine(context, change));
             }),
+            watch(context, pve_machine_pools, |change| queues.push(triggers::pve_machine_pool(change))),
+            watch(context, pve_machine_templates, |change| queues.push(template::woken(&change))),
+            watch(context, pve_machine_pool_templates, |change| queues.push(template::woken(&change))),
         )
     };
     let controllers = async {
@@ -99,6 +125,9 @@ pub async fn run(
                 caches.machine_pools.wait_until_ready(),
                 caches.pve_clusters.wait_until_ready(),
                 caches.pve_machines.wait_until_ready(),
+                caches.pve_machine_pools.wait_until_ready(),
+                caches.pve_machine_templates.wait_until_ready(),
+                caches.pve_machine_pool_templates.wait_until_ready(),
             )
         };
         if shutdown.run_until_cancelled(full).await.is_none() {
@@ -108,14 +137,15 @@ pub async fn run(
         synced();
         let driver = Driver { context, concurrency, shutdown: &shutdown };
         futures::join!(
-            driver.drive(&caches.pve_clusters, cluster_queue, |object, context| cluster::reconcile(
-                object, context
-            )
-            .boxed()),
-            driver.drive(&caches.pve_machines, machine_queue, |object, context| machine::reconcile(
-                object, context
-            )
-            .boxed()),
+            driver.drive(&caches.pve_clusters, cluster_queue, |it, context| cluster::reconcile(it, context)
+                .boxed()),
+            driver.drive(&caches.pve_machines, machine_queue, |it, context| machine::reconcile(it, context)
+                .boxed()),
+            driver.drive(&caches.pve_machine_pools, pool_queue, |it, context| pool::reconcile(it, context)
+                .boxed()),
+            driver.drive(&caches.pve_machine_pools, pool_capacity_queue, publish_capacity),
+            driver.drive(&caches.pve_machine_templates, machine_template_queue, publish_capacity),
+            driver.drive(&caches.pve_machine_pool_templates, pool_template_queue, publish_capacity),
         );
     };
     tokio::select! {
@@ -125,6 +155,13 @@ pub async fn run(
 }
 
 type Reconcile<K> = for<'a> fn(&'a K, &'a Context) -> BoxFuture<'a, Result<Next>>;
+
+fn publish_capacity<'a, K: template::Describer>(
+    object: &'a K,
+    context: &'a Context,
+) -> BoxFuture<'a, Result<Next>> {
+    template::reconcile(object, context).boxed()
+}
 
 struct Driver<'a> {
     context: &'a Arc<Context>,

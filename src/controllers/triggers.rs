@@ -2,9 +2,12 @@
 
 use kube::{Resource, ResourceExt, runtime::reflector::ObjectRef};
 
-use super::{Context, balancer::spec, context::in_cluster, key, objects::is_deleting};
+use super::{Context, balancer::spec, context::in_cluster, key, objects::is_deleting, pool, template};
 use crate::{
-    api::{CREDENTIALS_ANNOTATION, PveCluster, PveMachine, RECORD_ANNOTATION, conditions::find},
+    api::{
+        CREDENTIALS_ANNOTATION, PveCluster, PveMachine, PveMachinePool, PveMachinePoolTemplate,
+        PveMachineTemplate, RECORD_ANNOTATION, conditions::find,
+    },
     capi::{self, Cluster, Machine, MachinePool},
 };
 
@@ -16,7 +19,7 @@ pub struct Change<'a, K> {
 
 impl<'a, K: ResourceExt> Change<'a, K> {
     /// The object, if it came, went, or differs in what `view` shows of it.
-    fn of<T: PartialEq>(&self, view: impl Fn(&'a K) -> T) -> Option<&'a K> {
+    pub(super) fn of<T: PartialEq>(&self, view: impl Fn(&'a K) -> T) -> Option<&'a K> {
         let view = |object: &'a K| (object.uid(), view(object));
         self.new.or(self.old).filter(|_| self.old.map(view) != self.new.map(view))
     }
@@ -27,6 +30,11 @@ impl<'a, K: ResourceExt> Change<'a, K> {
 pub enum Wake {
     Cluster(ObjectRef<PveCluster>),
     Machine(ObjectRef<PveMachine>),
+    Pool(ObjectRef<PveMachinePool>),
+    // These three want their capacity published.
+    PoolCapacity(ObjectRef<PveMachinePool>),
+    MachineTemplate(ObjectRef<PveMachineTemplate>),
+    PoolTemplate(ObjectRef<PveMachinePoolTemplate>),
 }
 
 impl Wake {
@@ -45,7 +53,10 @@ pub fn pve_machine(context: &Context, change: Change<'_, PveMachine>) -> Vec<Wak
         }
         changed => changed.map(|machine| Wake::Machine(ObjectRef::from_obj(machine))),
     };
-    own.into_iter().chain(cluster_of_machine(context, &change)).collect()
+    own.into_iter()
+        .chain(cluster_of_machine(context, &change))
+        .chain(pool::wakes::by_pve_machine(&change))
+        .collect()
 }
 
 /// A PveCluster follows its load balancer and that one's backends, and waits for its last machine to go.
@@ -74,10 +85,16 @@ pub fn cluster(context: &Context, change: Change<'_, Cluster>) -> Vec<Wake> {
         .infrastructure_ref
         .name_of::<PveCluster>()
         .map(|name| Wake::Cluster(reference(cluster, name)));
-    ours.into_iter().chain(machines_of(context, cluster, &cluster.name_any())).collect()
+    let (pools, templates) =
+        (pool::wakes::by_cluster(context, cluster), template::woken_by(context, cluster));
+    ours.into_iter()
+        .chain(machines_of(context, cluster, &cluster.name_any()))
+        .chain(pools)
+        .chain(templates)
+        .collect()
 }
 
-pub fn machine(_: &Context, change: Change<'_, Machine>) -> Vec<Wake> {
+pub fn machine(context: &Context, change: Change<'_, Machine>) -> Vec<Wake> {
     let changed = change.of(|machine| {
         let bootstrap = find(machine.conditions(), "BootstrapConfigReady");
         (intent(machine), &machine.spec, machine.has_node(), bootstrap)
@@ -85,16 +102,23 @@ pub fn machine(_: &Context, change: Change<'_, Machine>) -> Vec<Wake> {
     let ours = changed.and_then(|machine| {
         Some(reference(machine, machine.spec.infrastructure_ref.name_of::<PveMachine>()?))
     });
-    ours.map(Wake::Machine).into_iter().collect()
+    ours.map(Wake::Machine).into_iter().chain(pool::wakes::by_machine(context, &change)).collect()
 }
 
 pub fn machine_pool(context: &Context, change: Change<'_, MachinePool>) -> Vec<Wake> {
     let changed = change.of(|pool| &pool.spec.template);
-    changed.map(|pool| machines_of(context, pool, &pool.spec.cluster_name)).unwrap_or_default()
+    let machines =
+        changed.map(|pool| machines_of(context, pool, &pool.spec.cluster_name)).unwrap_or_default();
+    [machines, pool::wakes::by_machine_pool(&change)].concat()
+}
+
+pub fn pve_machine_pool(change: Change<'_, PveMachinePool>) -> Vec<Wake> {
+    let pool = change.of(|pool| (intent(pool), &pool.spec)).map(|pool| Wake::Pool(ObjectRef::from_obj(pool)));
+    pool.into_iter().chain(template::woken(&change)).collect()
 }
 
 /// The parts of an object's metadata by which others tell us what they want.
-fn intent<K: Resource>(object: &K) -> impl PartialEq + '_ {
+pub(super) fn intent<K: Resource>(object: &K) -> impl PartialEq + '_ {
     let meta = object.meta();
     let is_theirs =
         |(key, _): &(&String, &String)| ![RECORD_ANNOTATION, CREDENTIALS_ANNOTATION].contains(&key.as_str());
@@ -107,6 +131,9 @@ fn machines_of(context: &Context, beside: &impl ResourceExt, cluster: &str) -> V
     machines.iter().map(|machine| Wake::Machine(ObjectRef::from_obj(machine))).collect()
 }
 
-fn reference<K: Resource<DynamicType = ()>>(beside: &impl ResourceExt, name: &str) -> ObjectRef<K> {
+pub(super) fn reference<K: Resource<DynamicType = ()>>(
+    beside: &impl ResourceExt,
+    name: &str,
+) -> ObjectRef<K> {
     ObjectRef::new(name).within(&beside.namespace().unwrap_or_default())
 }

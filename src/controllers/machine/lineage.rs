@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use crate::{
-    api::{PveCluster, PveMachine, Reason, State},
+    api::{PveCluster, PveMachine, Reason, State, pool::VERSION_ANNOTATION},
     capi::{self, Cluster, Machine, MachinePool, MachineSpec},
     controllers::{Caches, context::beside, objects::annotation},
     vm::{Node, Record, desired::Identity},
@@ -69,7 +69,10 @@ impl Lineage {
         Identity {
             name: object.name_any(),
             group: format!("{}/{set}", crate::controllers::key(&*self.cluster)),
-            kubernetes_version: self.spec().version.clone(),
+            // A pool's member keeps the version that it was made for, while the pool moves on.
+            kubernetes_version: annotation(object, VERSION_ANNOTATION)
+                .map(str::to_owned)
+                .or_else(|| self.spec().version.clone()),
             domains,
             node: if self.machine.has_node() { Node::Joined } else { Node::Awaited },
         }
