@@ -42,7 +42,7 @@ fn missing_key() {
 
 #[test]
 fn untrusted_certificate() {
-    reported_until_mended(json!({ "root_ca": null }), "ProxmoxUnreachable", "certificate");
+    reported_until_mended(json!({ "root_ca": null }), "CredentialsInvalid", "certificate is not trusted");
 }
 
 #[test]

@@ -82,6 +82,8 @@ fn failed_machine_says_when_no_health_check_covers_it() {
         lab.wait("PveMachine", "m", "to say that nothing will replace it", says_so).await?;
 
         add_health_check(lab).await?;
+        // Health checks are looked for once a minute, or when the machine changes.
+        lab.patch("PveMachine", "m", json!({ "metadata": { "annotations": { "look": "again" } } })).await?;
         lab.wait("PveMachine", "m", "to drop the note", |ours| !says_so(ours)).await?;
         lab.wait("Machine", "m", "to be marked for replacement", annotated(REMEDIATE)).await.map(drop)
     });
