@@ -31,7 +31,7 @@ pub struct Observed {
     pub is_free: Option<bool>,
     pub vm: Option<(Timestamp, Sighting)>,
     pub is_running: Option<bool>,
-    /// The error: the task's host does not answer.
+    /// The error: the task's host does not answer, or the task is an earlier token's.
     pub task: Option<Result<TaskState, Error>>,
     /// The task has been told to end.
     pub aborted: bool,

@@ -30,7 +30,7 @@ impl Planner<'_> {
     pub(super) fn follow_request(&self, attempt: &Attempt) -> Flow {
         let Some(Request { op, at, task: Some(task) }) = &attempt.request else { return Continue(()) };
         if let Err(error) = need(self.observed.task.as_ref(), || Query::Task(task.clone()))? {
-            return rest(error.clone().into(), self.until(after(*at, SETTLE)).min(super::LATER));
+            return rest(error.clone().into(), self.until(after(*at, SETTLE)).min(super::SOON * 3));
         }
         let creating = match self.goal {
             Goal::Exist(desired, _) if attempt.boot.is_none() => Some(desired.create_timeout),
@@ -115,7 +115,7 @@ impl Conclusion {
             (_, Some(Ok(TaskState::Succeeded { .. }))) => Some(Self::Succeeded),
             (_, Some(Ok(TaskState::Failed(error)))) => Some(Self::Failed(error.clone())),
             (_, Some(Ok(TaskState::Forgotten))) => unknown("Proxmox no longer knows the task"),
-            // The task's host is down, and the VM's need not be.
+            // We may never learn its end, and the VM itself may be in plain sight.
             (_, Some(Err(error))) => (now >= after(request.at, SETTLE)).then(|| Self::Unknown(error.clone())),
         }
     }
