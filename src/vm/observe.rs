@@ -49,7 +49,9 @@ impl Pass<'_> {
                 self.memory.pace.verified_at = Some(self.now());
             }
             Query::Task(task) => match client.task(&task).await {
-                Err(error) if !matches!(error.kind, ErrorKind::HostUnreachable | ErrorKind::Forbidden) => return Err(error),
+                Err(error) if !matches!(error.kind, ErrorKind::HostUnreachable | ErrorKind::Forbidden) => {
+                    return Err(error);
+                }
                 state => seen.task = Some(state),
             },
             Query::Guest(query) => seen.visit = Some(self.visit(&query).await?),

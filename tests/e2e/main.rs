@@ -17,11 +17,13 @@ macro_rules! on_proxmox_8_and_9 {
     )+};
 }
 
+mod balancer;
 mod contract;
 mod credentials;
 mod lifecycle;
 mod manager;
 mod moving;
+mod orphans;
 mod remediation;
 mod schema;
 mod support;

@@ -4,6 +4,7 @@
 //! [`Controller`] between the two.
 
 mod api_server;
+mod balancer;
 mod capi;
 mod controller;
 mod draft;
@@ -23,6 +24,7 @@ mod wait;
 mod workload;
 
 pub use self::kube::Kube;
+pub use balancer::Balancers;
 pub use controller::Controller;
 pub use draft::Draft;
 pub use lab::Lab;

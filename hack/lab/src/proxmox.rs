@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use pve_sim::{Actor, Boot, Joined, Script, Server, Sim, TOKEN_ID, TOKEN_SECRET, VmView, World};
 use serde_json::{Value, json};
 
+use crate::balancer::Balancers;
 use crate::workload::Workload;
 
 #[derive(Default)]
@@ -18,6 +19,7 @@ struct Workloads {
 
 /// Dereferences to the simulator, for faults and inspection.
 pub struct Proxmox {
+    pub balancers: Balancers,
     sim: Sim,
     server: Server,
     workloads: Arc<Workloads>,
@@ -28,7 +30,13 @@ impl Proxmox {
     pub(crate) async fn start(world: World) -> Result<Self> {
         let sim = Sim::new(world)?;
         let volumes_at_start = sim.volumes().into_iter().map(|volume| volume.volid).collect();
-        let proxmox = Self { server: sim.serve().await?, sim, workloads: Arc::default(), volumes_at_start };
+        let proxmox = Self {
+            server: sim.serve().await?,
+            sim,
+            balancers: Balancers::default(),
+            workloads: Arc::default(),
+            volumes_at_start,
+        };
         proxmox.guests(|_| Script::default());
         Ok(proxmox)
     }
@@ -43,10 +51,14 @@ impl Proxmox {
         json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": name }, "stringData": data })
     }
 
-    /// Chooses how each VM's first boot goes. A guest that succeeds registers its Node.
+    /// Chooses how each VM's first boot goes. A guest that succeeds registers its Node, unless it is a load balancer.
     pub fn guests(&self, script: impl Fn(&Boot) -> Script + Send + Sync + 'static) {
         let workloads = Arc::downgrade(&self.workloads);
+        let balancers = self.balancers.clone();
         self.sim.set_guests(move |boot: &Boot| {
+            if boot.user_data().contains("capve-haproxy") {
+                return balancers.script(script(boot)).guest();
+            }
             let workloads = workloads.clone();
             let join = move |guest: &Joined| {
                 if let Some(workloads) = workloads.upgrade() {
