@@ -166,6 +166,11 @@ impl Sim {
         self.state().history.clone()
     }
 
+    /// The history without its first `seen` changes.
+    pub fn history_since(&self, seen: usize) -> Vec<Change> {
+        self.state().history.iter().skip(seen).cloned().collect()
+    }
+
     pub fn history_of(&self, vmid: u32) -> Vec<Change> {
         self.state().history.iter().filter(|change| change.vmid == vmid).cloned().collect()
     }

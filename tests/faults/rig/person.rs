@@ -1,0 +1,52 @@
+//! A person who does what a condition's message says, and nothing else.
+
+use std::pin::pin;
+
+use capve::{api::PveMachine, capi::Machine};
+use tokio::time::timeout;
+
+use super::{Rig, json::Meta, mins};
+
+impl Rig {
+    /// Awaits `work` while a person looks in every minute.
+    pub async fn attended<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        loop {
+            match timeout(mins(1), &mut work).await {
+                Ok(result) => return result,
+                Err(_) => self.follow_advice(),
+            }
+        }
+    }
+
+    pub fn follow_advice(&self) {
+        for machine in self.kube.all_json::<PveMachine>() {
+            for condition in machine["status"]["conditions"].items() {
+                if let Some(deed) = self.follow(&machine.id(), condition["message"].text()) {
+                    self.note(format!("a person {deed}"));
+                    break;
+                }
+            }
+        }
+    }
+
+    fn follow(&self, machine: &str, message: &str) -> Option<String> {
+        if message.contains("delete the Machine to get another") {
+            self.kube.delete::<Machine>(machine);
+            return Some(format!("deletes the Machine {machine}"));
+        }
+        let command = message.split('`').nth(1)?;
+        let ["qm", verb, vmid, ..] = command.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let vmid = vmid.parse().ok()?;
+        if message.contains("If no task is running") && self.sim.running_tasks() > 0 {
+            return None;
+        }
+        let done = match verb {
+            "start" => self.sim.start_vm(vmid),
+            "unlock" => self.sim.unlock_vm(vmid),
+            "destroy" => self.sim.remove_vm(vmid),
+            _ => return None,
+        };
+        done.ok().map(|()| format!("runs `{command}`"))
+    }
+}

@@ -1,0 +1,197 @@
+//! The invariants that hold at every moment. They go by the simulator's own history, never by a record.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capve::{
+    api::{ABANDON_ANNOTATION, PveMachine, PveMachinePool},
+    capi::{IpAddressClaim, MachinePool, POOL_NAME_LABEL},
+};
+use pve_sim::{Actor, Change, Sim, What};
+use serde_json::Value;
+
+use super::{
+    json::Meta,
+    pools,
+    store::{Kube, Revision},
+    wire::Sent,
+};
+
+#[derive(Default)]
+pub struct Referee {
+    pub violations: Vec<String>,
+    /// The VMs that the manager has made, by incarnation.
+    made: BTreeMap<u64, Made>,
+    /// The machines that have asked for each VMID. A clone shows whose it is only when it is done.
+    requests: BTreeMap<u32, BTreeSet<String>>,
+    deleting: BTreeSet<String>,
+    /// The most replicas that each pool has been asked for.
+    replicas: BTreeMap<String, u64>,
+    changes_seen: usize,
+}
+
+struct Made {
+    vmid: u32,
+    machine: Option<String>,
+    exists: bool,
+    has_booted: bool,
+    /// Its machine's object is gone, and another may take the name.
+    is_history: bool,
+}
+
+impl Referee {
+    pub fn object(&mut self, violation: String) {
+        if !self.violations.contains(&violation) {
+            self.violations.push(violation);
+        }
+    }
+
+    /// The VMIDs of the VMs ever made for `machine`, and whether each still exists.
+    pub fn made_for(&self, machine: &str) -> impl Iterator<Item = (u32, bool)> {
+        self.made
+            .values()
+            .filter(move |vm| vm.machine.as_deref() == Some(machine))
+            .map(|vm| (vm.vmid, vm.exists))
+    }
+
+    pub fn see_request(&mut self, sim: &Sim, sent: &Sent, body: &[u8]) {
+        self.see_proxmox(sim);
+        let guest = sent
+            .path
+            .split_once("/agent/")
+            .and_then(|(vm, _)| sim.vm(vm.rsplit('/').next()?.parse().ok()?));
+        if let Some(vm) = guest.filter(|vm| !self.made.contains_key(&vm.incarnation)) {
+            self.object(format!("no bystander is changed: a command went to the guest of VM {}", vm.vmid));
+        }
+        if sent.path.ends_with("/clone") || sent.path.ends_with("/qemu") {
+            let form: BTreeMap<_, _> = form_urlencoded::parse(body).collect();
+            let vmid = form.get("newid").or(form.get("vmid")).and_then(|vmid| vmid.parse().ok());
+            if let Some((vmid, machine)) = vmid.zip(form.get("description").and_then(|text| machine_in(text)))
+            {
+                self.requests.entry(vmid).or_default().insert(machine);
+            }
+        }
+    }
+
+    pub fn see_proxmox(&mut self, sim: &Sim) {
+        let changes = sim.history_since(self.changes_seen);
+        self.changes_seen += changes.len();
+        for change in &changes {
+            self.see_change(sim, change);
+        }
+    }
+
+    fn see_change(&mut self, sim: &Sim, change: &Change) {
+        let Change { vmid, incarnation, what, .. } = change;
+        let is_ours = matches!(change.by, Actor::Token(_));
+        if is_ours && *what == What::Created {
+            let made =
+                Made { vmid: *vmid, machine: None, exists: true, has_booted: false, is_history: false };
+            self.made.insert(*incarnation, made);
+        }
+        let Some(vm) = self.made.get_mut(incarnation) else {
+            if is_ours {
+                self.object(format!("no bystander is changed: VM {vmid} was {what:?}"));
+            }
+            return;
+        };
+        vm.has_booted |= *what == What::Started;
+        vm.exists &= *what != What::Destroyed;
+        match &vm.machine {
+            None => self.attribute(sim, *vmid, *incarnation),
+            Some(machine) if is_ours && vm.has_booted && matches!(what, What::Stopped | What::Destroyed) => {
+                if !self.deleting.contains(machine) {
+                    let violation =
+                        format!("a VM that has booted stays: VM {vmid} of {machine} was {what:?}");
+                    self.object(violation);
+                }
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn attribute(&mut self, sim: &Sim, vmid: u32, incarnation: u64) {
+        let vm = sim.vm(vmid).filter(|vm| vm.incarnation == incarnation);
+        let only_asker =
+            self.requests.get(&vmid).filter(|askers| askers.len() == 1).and_then(BTreeSet::first);
+        let Some(machine) = vm.and_then(|vm| machine_in(vm.get("description")?)).or(only_asker.cloned())
+        else {
+            return;
+        };
+        let others = self.made.values().filter(|other| other.machine.as_ref() == Some(&machine));
+        let violation = others.filter(|other| !other.is_history).find_map(|other| match other {
+            Made { exists: true, vmid: other, .. } => {
+                Some(format!("at most one VM per machine: {machine} has {other} and {vmid}"))
+            }
+            Made { has_booted: true, vmid: other, .. } => {
+                Some(format!("no VM that has booted is made again: {machine} had {other}, and now {vmid}"))
+            }
+            _ => None,
+        });
+        violation.into_iter().for_each(|violation| self.object(violation));
+        self.made.entry(incarnation).and_modify(|vm| vm.machine = Some(machine));
+    }
+
+    pub fn see_kubernetes(&mut self, sim: &Sim, kube: &Kube, revision: &Revision) {
+        self.see_proxmox(sim);
+        let Revision { key, object, is_gone, .. } = revision;
+        if key.is::<IpAddressClaim>() && *is_gone {
+            self.see_release(object);
+        } else if key.is::<MachinePool>() {
+            let most = self.replicas.entry(key.id.clone()).or_default();
+            *most = object["spec"]["replicas"].as_u64().unwrap_or(1).max(*most);
+        } else if key.is::<PveMachine>() && object.is_deleting() {
+            self.see_deletion(sim, revision);
+        } else if let Some(pool) = object.label(POOL_NAME_LABEL).map(|name| object.beside(name)) {
+            self.see_pool(kube, &pool);
+        }
+    }
+
+    fn see_release(&mut self, claim: &Value) {
+        let owner = claim["metadata"]["ownerReferences"][0]["name"].text();
+        // A PveCluster's address is held by its load balancer.
+        let holders = [claim.beside(owner), claim.beside(&format!("{owner}-lb"))];
+        if let Some(vmid) = holders.iter().find_map(|holder| self.vm_of(holder)) {
+            self.object(format!(
+                "an address is held while its VM exists: {} of VM {vmid} is free",
+                claim.id()
+            ));
+        }
+    }
+
+    fn see_pool(&mut self, kube: &Kube, pool: &str) {
+        let surge =
+            kube.json::<PveMachinePool>(pool).and_then(|it| it["spec"]["strategy"]["maxSurge"].as_u64());
+        let members = pools::members(kube, pool).len() as u64;
+        if self.replicas.get(pool).is_some_and(|replicas| members > replicas + surge.unwrap_or(1)) {
+            self.object(format!("a pool keeps within its surge: {pool} has {members} members"));
+        }
+    }
+
+    fn see_deletion(&mut self, sim: &Sim, Revision { key, object, is_gone, .. }: &Revision) {
+        let machine = &key.id;
+        self.deleting.insert(machine.clone());
+        if !is_gone {
+            return;
+        }
+        if object.annotation(ABANDON_ANNOTATION).is_none() {
+            let uuid = object["spec"]["providerID"].text().strip_prefix("proxmox://");
+            let mut volumes = sim.volumes().into_iter().map(|volume| volume.volid);
+            let seed = uuid.and_then(|uuid| volumes.find(|volid| volid.contains(uuid)));
+            if let Some(left) = self.vm_of(machine).map(|vmid| format!("VM {vmid}")).or(seed) {
+                self.object(format!("nothing is left after deletion: {machine} is gone, and {left} is not"));
+            }
+        }
+        self.deleting.remove(machine);
+        let made = self.made.values_mut().filter(|vm| vm.machine.as_ref() == Some(machine));
+        made.for_each(|vm| vm.is_history = true);
+    }
+
+    pub fn vm_of(&self, machine: &str) -> Option<u32> {
+        self.made_for(machine).filter_map(|(vmid, exists)| exists.then_some(vmid)).last()
+    }
+}
+
+/// The machine that a VM's description names.
+fn machine_in(description: &str) -> Option<String> {
+    description.split_whitespace().find_map(|word| word.strip_prefix("machine=")).map(Into::into)
+}

@@ -1,0 +1,112 @@
+//! The invariants that hold once faults have stopped.
+
+use capve::{
+    api::{PveCluster, PveMachine, PveMachinePool},
+    capi::{Cluster, Machine, MachinePool},
+};
+use pve_sim::Actor;
+
+use super::{Rig, balancer, capi::JOIN_TOKEN, json::Meta, mins, pools, secs};
+
+impl Rig {
+    /// Runs until everything is ready or gone, and shows that it then stays as it is.
+    pub async fn settle(&self) {
+        self.converge().await;
+        let writes = self.writes();
+        self.resync();
+        self.run_for(secs(1)).await;
+        self.restart();
+        self.run_for(secs(15)).await;
+        if self.writes() != writes {
+            self.fail("a further pass writes nothing: see the end of the timeline");
+        }
+        let tells_secret = |text: &str| text.contains(JOIN_TOKEN);
+        if self.kube.all_json::<PveMachine>().iter().any(|machine| tells_secret(&machine.to_string()))
+            || self.events.lock().iter().any(|event| tells_secret(&event.note))
+        {
+            self.fail("no status or Event holds a secret");
+        }
+    }
+
+    /// Settles, deletes every cluster, and shows that nothing is left.
+    pub async fn finish(&self) {
+        self.settle().await;
+        self.kube.all_json::<Cluster>().iter().for_each(|cluster| self.delete_cluster(&cluster.id()));
+        self.assert_nothing_is_left().await;
+    }
+
+    /// For when every cluster has been deleted.
+    pub async fn assert_nothing_is_left(&self) {
+        self.converge().await;
+        if let Some(left) = self.leftover() {
+            self.fail(&format!("nothing is left after deletion: {left} is"));
+        }
+    }
+
+    async fn converge(&self) {
+        // Some of what is due can be told only by waiting for it, so rest has to last.
+        let mut writes = None;
+        while writes.replace(self.writes()) != Some(self.writes()) || self.unrest().is_some() {
+            if !self.try_run_until(mins(60), |rig| rig.unrest().is_none()).await
+                || self.elapsed() > mins(24 * 60)
+            {
+                let unrest = self.unrest().unwrap_or("the writes never end".into());
+                self.fail(&format!("everything converges: {unrest}"));
+            }
+            writes = Some(self.writes());
+            self.run_for(secs(30)).await;
+        }
+    }
+
+    /// Something that is not yet as it should end up.
+    pub fn unrest(&self) -> Option<String> {
+        let kube = &self.kube;
+        for (key, object) in kube.everything() {
+            let has_ready = key.is::<PveCluster>() || key.is::<PveMachine>() || key.is::<PveMachinePool>();
+            let lacks = match () {
+                () if object.is_deleting() => "is not gone",
+                () if has_ready && !object.is_ready() => "is not ready",
+                () if key.is::<Machine>() && object["status"]["nodeRef"].is_null() => "has no Node",
+                () if key.is::<PveMachine>() && !self.vm(&key.id).is_some_and(|vm| vm.running) => {
+                    "has no running VM"
+                }
+                () if key.is::<MachinePool>() && !pools::is_complete(kube, &object) => {
+                    "has the wrong members"
+                }
+                () if object["spec"]["loadBalancer"].is_object() && !balancer::serves(self, &object) => {
+                    "has the wrong backends"
+                }
+                () => continue,
+            };
+            return Some(format!("{} {} {lacks}", object["kind"].text(), key.id));
+        }
+        if !self.is_idle() || self.sim.running_tasks() > 0 {
+            return Some("a request or a task is under way".into());
+        }
+        let holds_secret = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(JOIN_TOKEN);
+        let mut volumes = self.sim.volumes().into_iter();
+        let seed = volumes.find(|volume| volume.bytes.as_deref().is_some_and(holds_secret))?;
+        Some(format!("the seed {} has secrets after the verdict", seed.volid))
+    }
+
+    fn leftover(&self) -> Option<String> {
+        let vms = self.sim.vms();
+        let vm = vms
+            .iter()
+            .find(|vm| matches!(vm.created_by, Actor::Token(_)))
+            .map(|vm| format!("VM {}", vm.vmid));
+        let is_used =
+            |volid: &str| vms.iter().flat_map(|vm| vm.config.values()).any(|value| value.contains(volid));
+        // A downloaded image is kept for the next machine.
+        let volume = self.sim.volumes().into_iter().find(|volume| match volume.content.as_str() {
+            "images" => !is_used(&volume.volid),
+            "iso" => volume.volid.contains("capve"),
+            _ => false,
+        });
+        let mut objects = self.kube.everything().into_iter();
+        let object =
+            objects.find(|(_, object)| object["data"]["token"].is_null() || !object.finalizers().is_empty());
+        vm.or(volume.map(|volume| volume.volid))
+            .or(object.map(|(key, _)| format!("{} {}", key.plural, key.id)))
+    }
+}
