@@ -103,6 +103,10 @@ impl Recording {
         self.user_data.as_ref().map_or_else(Payload::unknown, |data| Payload::new(data.as_bytes()))
     }
 
+    pub fn last_index(&self) -> usize {
+        self.observations.len() - 1
+    }
+
     fn last(&self) -> &Observation {
         self.observations.last().unwrap()
     }

@@ -1,5 +1,6 @@
 //! Tests that need at most pve-sim.
 
 mod corpus;
+mod diagnose;
 mod generated;
 mod haproxy;

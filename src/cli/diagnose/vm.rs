@@ -135,6 +135,9 @@ fn read_user_data(path: &Path) -> Result<Payload, Error> {
     if bytes.len() > MAX_USER_DATA_BYTES {
         return Err(format!("larger than {} MiB, so not user-data", MAX_USER_DATA_BYTES >> 20).into());
     }
-    // An empty file says nothing, so the guest's own copy is as good as any.
-    Ok(if bytes.trim_ascii().is_empty() { Payload::unknown() } else { Payload::new(&bytes) })
+    if bytes.trim_ascii().is_empty() {
+        eprintln!("capve: --user-data {} is empty, so the guest's own copy is used", path.display());
+        return Ok(Payload::unknown());
+    }
+    Ok(Payload::new(&bytes))
 }
