@@ -41,10 +41,6 @@ spec:
           url: "${IMAGE_URL:=https://cloud-images.ubuntu.com/releases/noble/release/ubuntu-24.04-server-cloudimg-amd64.img}"
           checksum: ${IMAGE_CHECKSUM:=null}
       storage: ${PROXMOX_STORAGE:=null}
-      cpu:
-        cores: 1
-      memory:
-        size: 1Gi
       interfaces:
         - bridge: ${BRIDGE:=vmbr0}
           vlan: ${VLAN:=null}

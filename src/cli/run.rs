@@ -10,7 +10,13 @@ use crate::{
     manager::{self, Settings},
 };
 
+const EXAMPLES: &str = "\
+Examples:
+  capve run --default-credentials capve-system/capve-credentials
+  KUBECONFIG=management.yaml capve run --namespace team-a";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Handle objects in this namespace only [default: all]
     #[arg(long)]

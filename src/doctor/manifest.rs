@@ -3,7 +3,10 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::{PveClusterSpec, PveMachineSpec};
+use crate::{
+    api::{PveClusterSpec, PveMachineSpec},
+    controllers::load_balancer_spec,
+};
 
 /// A cluster, as far as Proxmox is concerned.
 #[derive(Debug, Default)]
@@ -46,8 +49,7 @@ pub fn parse(yaml: &str) -> Result<Vec<Cluster>, String> {
 }
 
 fn load_balancer(cluster: &Cluster) -> Option<Group> {
-    let machine = cluster.spec.load_balancer.clone()?.machine.unwrap_or_default();
-    let spec = PveMachineSpec { source: machine.source?, settings: machine.settings, provider_id: None };
+    let spec = load_balancer_spec(cluster.spec.load_balancer.as_ref()?);
     Some(Group {
         name: format!("the load balancer of {}", cluster.name),
         spec,

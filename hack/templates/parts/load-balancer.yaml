@@ -9,10 +9,6 @@ loadBalancer:
     source:
       #insert source
     storage: ${PROXMOX_STORAGE:=null}
-    cpu:
-      cores: 1
-    memory:
-      size: 1Gi
     interfaces:
       - bridge: ${BRIDGE:=vmbr0}
         vlan: ${VLAN:=null}

@@ -35,7 +35,7 @@ pub fn is_balancer(machine: &PveMachine) -> bool {
     capi::owner_name::<PveCluster>(machine).is_some()
 }
 
-pub fn machine(cluster: &PveCluster, balancer: &LoadBalancer) -> PveMachine {
+pub fn machine_spec(balancer: &LoadBalancer) -> PveMachineSpec {
     let given = balancer.machine.clone().unwrap_or_default();
     let default =
         || Source { image: Some(Image { url: DEFAULT_IMAGE.into(), ..Image::default() }), template: None };
@@ -48,7 +48,11 @@ pub fn machine(cluster: &PveCluster, balancer: &LoadBalancer) -> PveMachine {
     // No Node can vouch for it, and it gets its backends through the agent.
     settings.bootstrap_check = Some(BootstrapCheck::Required);
     settings.install_guest_agent.get_or_insert(true);
-    let mut machine = PveMachine::new(&name(cluster), PveMachineSpec { source, settings, provider_id: None });
+    PveMachineSpec { source, settings, provider_id: None }
+}
+
+pub fn machine(cluster: &PveCluster, balancer: &LoadBalancer) -> PveMachine {
+    let mut machine = PveMachine::new(&name(cluster), machine_spec(balancer));
     machine.metadata.labels = Some(capi::inherited_labels(cluster));
     machine.metadata.owner_references = Some(cluster.controller_owner_ref(&()).into_iter().collect());
     machine
