@@ -29,7 +29,7 @@ struct Need {
 impl<'a> Access<'a> {
     pub async fn new(client: &'a Client, version: Version) -> Result<Self> {
         let mut access = Self { client, version, listed: client.permissions(None).await?, needs: Vec::new() };
-        access.need_on_root(Scope::AllVms);
+        access.need_on(Scope::AllVms, &[], vec![Scope::AllVms.root().into()]);
         Ok(access)
     }
 
@@ -43,8 +43,11 @@ impl<'a> Access<'a> {
         self.need_on(Scope::OurVms, features, paths.collect());
     }
 
-    pub fn need_on_root(&mut self, scope: Scope) {
-        self.need_on(scope, &[], vec![scope.root().into()]);
+    /// For when no storage for disks can be seen: the token is held to those that it was given, if any.
+    pub fn need_unseen_disk_storage(&mut self) {
+        let (scope, root) = (Scope::DiskStorage, Scope::DiskStorage.root());
+        let given = self.listed_in(root).find(|path| self.listed.grants(path, "Datastore.AllocateSpace"));
+        self.need_on(scope, &[], vec![given.unwrap_or_else(|| root.into())]);
     }
 
     /// For files whose storage was left to choose. Without `Datastore.Audit` a storage cannot be seen, so the

@@ -162,7 +162,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
                 }
             }
             if storage::choose(self.inventory, host, Purpose::Disk, None).is_err() {
-                self.access.need_on_root(Scope::DiskStorage);
+                self.access.need_unseen_disk_storage();
             }
         }
     }

@@ -20,6 +20,9 @@ macro_rules! on_proxmox_8_and_9 {
 mod balancer;
 mod contract;
 mod credentials;
+mod flavors;
+mod install;
+mod install_token;
 mod lifecycle;
 mod manager;
 mod moving;

@@ -2,5 +2,6 @@
 
 mod corpus;
 mod diagnose;
+mod doctor;
 mod generated;
 mod haproxy;
