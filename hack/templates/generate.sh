@@ -14,10 +14,23 @@ assemble() {
   awk -f "$here/assemble.awk" "${files[@]}"
 }
 
+# Parts write an optional field as `key: ${NAME?}`. It must vanish when unset, since server-side apply refuses null,
+# and clusterctl has no conditional. So the value is replaced by the key, which leaves nothing if there is no value.
+# shellcheck disable=SC2016
+with_optional_fields() {
+  local template
+  template=$(cat)
+  head -n 1 <<<"$template"
+  echo '# A line with a slash in its variable is "key: value" if that variable is set, and empty if not. They are:'
+  # clusterctl takes a variable's default from its first use.
+  sed -En 's/.*\$\{([A-Z_]+)\?\}$/#   ${\1:=""}/p' <<<"$template" | LC_ALL=C sort -u
+  sed -E -e 1d -e 's|([A-Za-z]+: )\$\{([A-Z_]+)\?\}$|${\2/${\2:=-}/\1}${\2}|' <<<"$template"
+}
+
 flavor() {
   local name=$1
   shift
-  assemble "$@" >"$out/cluster-template${name:+-$name}.yaml"
+  assemble "$@" | with_optional_fields >"$out/cluster-template${name:+-$name}.yaml"
 }
 
 # A class serves many clusters, so clusterctl's variables give way to the class's own or to their defaults.
@@ -25,7 +38,7 @@ flavor() {
 without_variables() {
   sed -E -e 's/\$\{CONTROL_PLANE_ENDPOINT_IP\}/{{ .pveCluster.controlPlaneEndpoint.host }}/' \
     -e 's/\$\{VM_SSH_KEYS\}/{{ range .sshKeys }}{{ toJson . }}, {{ end }}/' \
-    -e '/:=null\}$/d' -e 's/\$\{[A-Z_]+:=([^}]*)\}/\1/'
+    -e '/\?\}$/d' -e 's/\$\{[A-Z_]+:=([^}]*)\}/\1/'
 }
 
 ubuntu=(kubeadm cloud-init stock-image install-kubernetes)

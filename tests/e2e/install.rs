@@ -87,11 +87,9 @@ async fn every_flavor_is_accepted(user: &User) -> Result<()> {
         ours.retain(|object| object["kind"].as_str().is_some_and(|kind| kind.starts_with("Pve")));
         ensure!(ours.len() >= 2, "{flavor} has {} objects of ours", ours.len());
         let file = user.write("ours.json", &json!({ "apiVersion": "v1", "kind": "List", "items": ours }))?;
-        // The two treat the nulls of unset variables differently.
-        for how in ["--server-side=false", "--server-side"] {
-            let apply = format!("apply {how} --dry-run=server --validate=strict -f {}", file.display());
-            user.kubectl(&apply).await.with_context(|| flavor.clone())?;
-        }
+        // Server-side apply is the stricter kind: it refuses a null.
+        let apply = format!("apply --server-side --dry-run=server --validate=strict -f {}", file.display());
+        user.kubectl(&apply).await.with_context(|| format!("applying the template {flavor}"))?;
     }
     Ok(())
 }

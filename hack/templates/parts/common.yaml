@@ -16,14 +16,14 @@ controlPlaneEndpoint:
   host: "${CONTROL_PLANE_ENDPOINT_IP}"
   port: 6443
 region: "${PROXMOX_REGION:=pve}"
-hosts: ${ALLOWED_NODES:=null}
-resourcePool: ${PROXMOX_POOL:=null}
+hosts: ${ALLOWED_NODES?}
+resourcePool: ${PROXMOX_POOL?}
 #insert cluster-options
 
 #define machine
 source:
   #insert source
-storage: ${PROXMOX_STORAGE:=null}
+storage: ${PROXMOX_STORAGE?}
 cpu:
   cores: ${NUM_CORES:=2}
   sockets: ${NUM_SOCKETS:=1}
@@ -33,7 +33,7 @@ rootDisk:
   size: ${BOOT_VOLUME_SIZE:=20}Gi
 interfaces:
   - bridge: ${BRIDGE:=vmbr0}
-    vlan: ${VLAN:=null}
+    vlan: ${VLAN?}
     addressesFromPools:
       #insert pools
 #insert machine-options

@@ -8,7 +8,7 @@ loadBalancer:
   machine:
     source:
       #insert source
-    storage: ${PROXMOX_STORAGE:=null}
+    storage: ${PROXMOX_STORAGE?}
     interfaces:
       - bridge: ${BRIDGE:=vmbr0}
-        vlan: ${VLAN:=null}
+        vlan: ${VLAN?}

@@ -3,6 +3,6 @@
 #define source
 # Exactly one of the three.
 template:
-  vmid: ${TEMPLATE_VMID:=null}
-  name: ${TEMPLATE_NAME:=null}
-  tags: ${TEMPLATE_TAGS:=null}
+  vmid: ${TEMPLATE_VMID?}
+  name: ${TEMPLATE_NAME?}
+  tags: ${TEMPLATE_TAGS?}
