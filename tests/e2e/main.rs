@@ -23,6 +23,8 @@ mod credentials;
 mod flavors;
 mod install;
 mod install_token;
+mod guest;
+mod guest_load_balancer;
 mod lifecycle;
 mod manager;
 mod moving;
