@@ -16,6 +16,8 @@ mod operator;
 mod server;
 mod sim;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod timings;
 mod tls;
 mod world;

@@ -5,13 +5,18 @@ use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use sha2::{Digest as _, Sha256};
 
 use crate::model::State;
 use crate::{Error, Sim};
 
-#[derive(Clone)]
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, which loopback does not need")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 pub(crate) struct Certificate {
     pub pem: String,
     pub fingerprint: String,
@@ -38,8 +43,6 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, "pve-sim cluster CA");
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
 
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, which loopback does not need")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut hosts = BTreeMap::new();
         for name in names {
             let mut params =
@@ -48,7 +51,7 @@ impl Authority {
             params.use_authority_key_identifier_extension = true;
             let key = KeyPair::generate()?;
             let leaf = params.signed_by(&key, &issuer)?;
-            let config = ServerConfig::builder_with_provider(provider.clone())
+            let config = ServerConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()?
                 .with_no_client_auth()
                 .with_single_cert(

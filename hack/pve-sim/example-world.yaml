@@ -1,0 +1,35 @@
+# Two hosts with local disks only, a copy of the template on each, a GPU, and a token scoped to a pool.
+version: 8
+hosts:
+  - {name: pve1, memory_mib: 32768, cpus: 8}
+  - {name: pve2, bridges: [vmbr0, vmbr1]}
+storages:
+  - {name: local, kind: dir, content: [iso, import]}
+  - {name: local-lvm, kind: lvmthin, content: [images], size_gib: 500}
+pci_mappings:
+  - {id: gpu, devices: {pve2: 1}}
+pools:
+  - {name: k8s, storages: [local, local-lvm]}
+vms:
+  - vmid: 9000
+    host: pve1
+    template: true
+    pool: k8s
+    config: &template
+      name: k8s-template
+      agent: 1
+      cores: 2
+      memory: 2048
+      scsi0: local-lvm:10
+      ide2: local-lvm:cloudinit
+      net0: virtio,bridge=vmbr0
+  - {vmid: 9001, host: pve2, template: true, pool: k8s, config: *template}
+  - {vmid: 100, host: pve1, container: true, running: true, config: {name: dns}}
+tokens:
+  - id: capi@pve!sim
+    secret: made-up
+    acl:
+      /pool/k8s: ["*"]
+      /nodes: [Sys.Audit]
+      /sdn/zones/localnetwork: [SDN.Use]
+timings: {clone: 20, start: 1.5, inventory: 10, silent_agent: 3}
