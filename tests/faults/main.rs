@@ -1,4 +1,6 @@
 //! The controllers under faults, in process and on a simulated clock. See `docs/testing.md`.
 
+mod every_step;
 mod life;
 pub mod rig;
+mod sweep;
