@@ -14,7 +14,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 
-use super::{balancer::Service, events::Events};
+use super::{balancer::Service, events::Events, machine::node::Workloads};
 use crate::{
     api::{PveCluster, PveMachine, PveMachinePool, PveMachinePoolTemplate, PveMachineTemplate},
     capi::{self, Cluster, Machine, MachinePool},
@@ -60,6 +60,7 @@ pub struct Context {
     pub(super) balancers: Mutex<HashMap<String, Service>>,
     /// The Clusters whose machines have been entered in a ledger since we started.
     pub(super) surveyed: Mutex<HashSet<String>>,
+    pub(super) workloads: Workloads,
 }
 
 impl Context {
@@ -73,6 +74,7 @@ impl Context {
             memories: Mutex::default(),
             balancers: Mutex::default(),
             surveyed: Mutex::default(),
+            workloads: Workloads::default(),
         }
     }
 

@@ -18,6 +18,7 @@ macro_rules! on_proxmox_8_and_9 {
 }
 
 mod balancer;
+mod capacity;
 mod contract;
 mod credentials;
 mod flavors;
@@ -29,6 +30,8 @@ mod lifecycle;
 mod manager;
 mod moving;
 mod orphans;
+mod pool;
+mod provider_id;
 mod remediation;
 mod schema;
 mod support;

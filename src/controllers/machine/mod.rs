@@ -2,6 +2,7 @@
 
 mod keeper;
 mod lineage;
+pub(super) mod node;
 mod replacement;
 mod report;
 mod role;
@@ -108,7 +109,10 @@ async fn provide(context: &Context, machine: &mut PveMachine) -> Result<Next> {
         now: context.now(),
     };
     match &role {
-        Role::Node(lineage) => replacement::report(context, machine, lineage, situation).await,
+        Role::Node(lineage) => {
+            let next = replacement::report(context, machine, lineage, situation).await?;
+            Ok(next.into_iter().chain(node::introduce(context, machine, lineage, &record).await).min())
+        }
         // Its PveCluster replaces it.
         Role::LoadBalancer(_) => report::write(context, machine, &situation, None).await,
     }
