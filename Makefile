@@ -5,6 +5,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci hack src)
 
 .PHONY: help build setup lint test test-guest crds templates release image test-install demo demo-down
+.PHONY: help build setup lint test bench churn crds templates release image test-install demo demo-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -26,6 +27,11 @@ test: setup ## Run the unit, offline and end-to-end tests
 test-guest: setup ## Boot real guests under QEMU; GUEST_SUITE=bookworm for cloud-init 22
 	@hack/guest/build-image $(GUEST_SUITE)
 	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads=2 guest
+bench: setup ## Measure the release binary against its targets; SCENARIOS picks some
+	cargo bench --locked --bench fleet -- $(SCENARIOS)
+
+churn: setup ## Make, fail and delete machines for 10 minutes; memory must stay flat
+	cargo bench --locked --bench fleet -- churn
 
 crds: ## Write crds/ and the API reference from the types in src/api
 	UPDATE_CRDS=1 cargo test $(CARGO_FLAGS) --lib crds

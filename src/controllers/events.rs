@@ -14,11 +14,14 @@ use crate::api::{
     conditions::{find, one_line},
 };
 
-pub struct Events(Recorder);
+pub struct Events {
+    kube: Client,
+    warnings: Recorder,
+}
 
 impl Events {
     pub fn new(kube: Client) -> Self {
-        Self(Recorder::new(kube, MANAGER.into()))
+        Self { warnings: Recorder::new(kube.clone(), MANAGER.into()), kube }
     }
 
     pub async fn normal(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: &str) {
@@ -63,7 +66,13 @@ impl Events {
         let event = Event { type_, reason: reason.into(), note: Some(note), action, secondary: None };
         let mut regarding = object.object_ref(&());
         regarding.resource_version = None;
-        if let Err(error) = self.0.publish(&event, &regarding).await {
+        // A recorder keeps each Event for minutes to count its repeats, and scans them all for each new one.
+        // Only warnings repeat, and a thousand new machines' other Events would cost megabytes.
+        let recorder = match type_ {
+            EventType::Warning => self.warnings.clone(),
+            EventType::Normal => Recorder::new(self.kube.clone(), MANAGER.into()),
+        };
+        if let Err(error) = recorder.publish(&event, &regarding).await {
             debug!(%error, "could not publish an Event");
         }
     }

@@ -69,6 +69,7 @@ impl Pass<'_> {
     fn plan(&mut self, observed: &Observed) -> Step {
         let (now, environment) = (self.now(), &self.site.environment);
         let mut ledger = self.site.ledger.lock();
+        let was_making = ledger.is_making(&self.record.owner);
         ledger.enter(self.record);
         let planner = Planner {
             goal: self.goal,
@@ -84,7 +85,12 @@ impl Pass<'_> {
         match &step {
             Step::Note(record) => ledger.enter(record),
             Step::Call(Op::Download, _) => ledger.enter_download(&self.record.owner),
+            Step::Queue(host, _) => ledger.enqueue(&self.record.owner, host),
             _ => {}
+        }
+        // A copy that ends makes room, and one that begins may have made another host the best.
+        if ledger.is_making(&self.record.owner) != was_making {
+            ledger.call_next().iter().for_each(|owner| (environment.wake)(owner));
         }
         step
     }
@@ -96,7 +102,7 @@ impl Pass<'_> {
         keeper: &mut K,
     ) -> Result<ControlFlow<Option<Rest>>, K::Error> {
         let done = match step {
-            Step::Rest(rest) => Err(rest),
+            Step::Rest(rest) | Step::Queue(_, rest) => Err(rest),
             Step::Released => return Ok(ControlFlow::Break(None)),
             Step::Look(query) => self.observe(query, seen).await.map_err(blind),
             Step::Note(record) => {

@@ -1,13 +1,17 @@
 //! What our machines hold of one Proxmox cluster, including what its inventory does not show yet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::record::{Op, Origin, Presence, Record, Share, Stage};
-use crate::proxmox::{VmRef, Volid};
+use crate::proxmox::{Host, VmRef, Volid};
 
 /// Claims by machine. It is derived from the records, and so can be rebuilt.
 #[derive(Clone, Debug, Default)]
-pub struct Ledger(BTreeMap<String, Claim>);
+pub struct Ledger {
+    claims: BTreeMap<String, Claim>,
+    /// The machines that wait until their host has fewer disks to copy.
+    queue: BTreeMap<String, Host>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
@@ -37,36 +41,52 @@ impl Ledger {
             image,
             downloading: vm.request.as_ref().is_some_and(|request| request.op == Op::Download),
         };
-        self.0.insert(record.owner.clone(), claim);
+        self.queue.remove(&record.owner);
+        self.claims.insert(record.owner.clone(), claim);
     }
 
     /// Enters a record from a cache, which must not overwrite what a pass has entered.
     pub fn enter_if_unknown(&mut self, record: &Record) {
-        if !self.0.contains_key(&record.owner) {
+        if !self.claims.contains_key(&record.owner) {
             self.enter(record);
         }
     }
 
     /// Enters a download that is planned, and not yet in the record.
     pub fn enter_download(&mut self, owner: &str) {
-        self.0.get_mut(owner).into_iter().for_each(|claim| claim.downloading = true);
+        self.claims.get_mut(owner).into_iter().for_each(|claim| claim.downloading = true);
     }
 
     /// Enters a VM that a dry run has placed.
     pub fn suppose(&mut self, at: VmRef, share: Share) {
         let claim = Claim { at, share, active: true, making: false, image: None, downloading: false };
-        self.0.insert(claim.at.to_string(), claim);
+        self.claims.insert(claim.at.to_string(), claim);
     }
 
     pub fn forget(&mut self, owner: &str) {
-        self.0.remove(owner);
+        self.claims.remove(owner);
+        self.queue.remove(owner);
+    }
+
+    pub fn is_making(&self, owner: &str) -> bool {
+        self.claims.get(owner).is_some_and(|claim| claim.making)
+    }
+
+    pub fn enqueue(&mut self, owner: &str, host: &Host) {
+        self.queue.insert(owner.to_owned(), host.clone());
+    }
+
+    /// Takes the first machine of each host out of the queue.
+    pub fn call_next(&mut self) -> Vec<String> {
+        let mut hosts = BTreeSet::new();
+        self.queue.extract_if(.., |_, host| hosts.insert(host.clone())).map(|(owner, _)| owner).collect()
     }
 
     pub fn claims(&self) -> impl Iterator<Item = &Claim> {
-        self.0.values()
+        self.claims.values()
     }
 
     pub fn by_owner(&self) -> impl Iterator<Item = (&String, &Claim)> {
-        self.0.iter()
+        self.claims.iter()
     }
 }

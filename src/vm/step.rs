@@ -19,6 +19,8 @@ pub enum Step {
     /// End a task that is overdue.
     Abort(Upid),
     Rest(Rest),
+    /// Rest until the host has fewer disks to copy.
+    Queue(Host, Rest),
     /// Nothing of the machine is left in Proxmox.
     Released,
 }

@@ -32,6 +32,7 @@ mod moving;
 mod orphans;
 mod pool;
 mod provider_id;
+mod observability;
 mod remediation;
 mod schema;
 mod support;

@@ -26,9 +26,9 @@ pub struct Scenario {
     controller: bool,
 }
 
-#[derive(PartialEq)]
 enum Management {
     Shared,
+    Given(Arc<Plane>),
     Own,
     OwnWithoutManagers,
 }
@@ -52,6 +52,11 @@ impl Scenario {
         Self { management: Management::OwnWithoutManagers, ..self }
     }
 
+    /// A namespace in a management cluster that the caller has started.
+    pub fn in_plane(self, plane: &Arc<Plane>) -> Self {
+        Self { management: Management::Given(plane.clone()), ..self }
+    }
+
     /// Leaves it to the scenario to start controllers.
     pub fn without_controller(self) -> Self {
         Self { controller: false, ..self }
@@ -59,13 +64,15 @@ impl Scenario {
 
     /// Sets the lab up, for programs that are not tests.
     pub async fn start(self, namespace: &str) -> Result<Lab> {
+        let alone = matches!(self.management, Management::Own | Management::OwnWithoutManagers);
         let plane = match self.management {
+            Management::Given(plane) => plane,
             Management::Shared => Plane::shared().await?,
             Management::Own => Plane::start().await?,
             Management::OwnWithoutManagers => Plane::start_without_managers().await?,
         };
         let pve = Arc::new(Proxmox::start(self.world).await?);
-        let lab = Lab::new(plane, pve, namespace, self.management != Management::Shared).await?;
+        let lab = Lab::new(plane, pve, namespace, alone).await?;
         if self.controller {
             lab.start_controller(&[]).await?;
         }

@@ -1,8 +1,11 @@
 //! Before there is a VMID: finding a VM that the record has lost, or placing a new one.
 
-use std::{ops::ControlFlow::Continue, time::Duration};
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    time::Duration,
+};
 
-use super::{Flow, LATER, Last, Planner, SOON, granted, need, rest};
+use super::{Flow, LATER, Last, Planner, granted, need, rest};
 use crate::{
     api::{Reason, State},
     proxmox::{VmRef, VmRow},
@@ -12,7 +15,7 @@ use crate::{
         placement::{self, Devices, Placement, Survey},
         record::{Attempt, Share, Stage},
         source::Source,
-        step::Query,
+        step::{Query, Rest, Step},
         time::{after, back_off},
     },
 };
@@ -95,10 +98,8 @@ impl Planner<'_> {
         if self.ledger.claims().filter(|claim| claim.making && claim.at.host == host).count()
             >= self.creates_per_host
         {
-            return rest(
-                State::new(Reason::VMCreating, "waiting for other VMs' disks to be copied first"),
-                SOON,
-            );
+            let state = State::new(Reason::VMCreating, "waiting for other VMs' disks to be copied first");
+            return Break(Step::Queue(host, Rest::new(state, 4 * LATER)));
         }
         let vmid = granted(placement::pick_vmid(desired, survey, self.entropy))?;
         self.go_on_with(Attempt::new(VmRef { host, vmid }, self.now, Some(origin), share, leases.clone()))

@@ -1,0 +1,118 @@
+//! Scenarios in which Proxmox and the guests take as long as real ones might.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use capve_lab::Plane;
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use pve_sim::{Agent, Boot, Outcome, Script, Timings, Version, World};
+use tokio::{time::Instant, try_join};
+
+use crate::{
+    figures::Figure,
+    load::Load,
+    measure::{self, Stopwatch, percentile},
+    provider,
+    scale::cleaned_up,
+};
+
+const MACHINES: usize = 10;
+const SILENT_MACHINES: usize = 20;
+const BOOT: Duration = Duration::from_secs(30);
+const BOOTSTRAP: Duration = Duration::from_secs(90);
+
+fn world(hosts: usize) -> World {
+    World { timings: Timings::realistic(), ..World::homelab_of(Version::V9, hosts) }
+}
+
+fn guest(outcome: Outcome) -> Script {
+    Script::new(outcome).delays(BOOT, BOOTSTRAP)
+}
+
+fn names(prefix: &str, count: usize) -> Vec<String> {
+    (0..count).map(|n| format!("{prefix}-{n}")).collect()
+}
+
+/// The least time that a machine can take: each step that it cannot do without, once, and no request's latency.
+fn limit() -> Duration {
+    let Timings { clone, config, resize, upload, start, .. } = Timings::realistic();
+    clone + config + resize + upload + start + BOOT + BOOTSTRAP
+}
+
+async fn seconds_to_ready(load: &Load, stopwatch: &Stopwatch, name: &str) -> Result<f64> {
+    let created = Instant::now();
+    load.create_machine(name).await?;
+    Ok((stopwatch.time_of(name).await? - created).as_secs_f64())
+}
+
+pub async fn ready(plane: &Arc<Plane>) -> Result<Vec<Figure>> {
+    let load = Load::start(plane, "realistic", world(3)).await?;
+    load.guests(|_| guest(Outcome::Success));
+    let (stopwatch, names) = (Stopwatch::until_ready(&load.lab), names("good", MACHINES));
+    let times = try_join_all(names.iter().map(|name| seconds_to_ready(&load, &stopwatch, name))).await?;
+    cleaned_up(&load).await?;
+    let (median, limit) = (percentile(times, 50), limit().as_secs_f64());
+    Ok(vec![
+        Figure::new("ready_over_limit", median / limit).at_most(1.04),
+        Figure::new("ready_median_s", median),
+        Figure::new("ready_limit_s", limit),
+        Figure::new("calls_realistic", measure::calls_per_machine("realistic", &load.lab.pve, MACHINES))
+            .at_most(100.0),
+    ])
+}
+
+pub async fn detect(plane: &Arc<Plane>) -> Result<Vec<Figure>> {
+    let load = Load::start(plane, "detect", world(3)).await?;
+    let (failed_at, names) = (Arc::new(Mutex::new(HashMap::new())), names("bad", MACHINES));
+    let (noted, order) = (failed_at.clone(), names.clone());
+    load.guests(move |boot| {
+        // The failures are spread over 3 s, so that none of the provider's rhythms can happen to fit them all.
+        let rank = order.iter().position(|name| *name == boot.name).unwrap_or_default();
+        let (noted, lateness) = (noted.clone(), Duration::from_millis(300 * rank as u64));
+        Script::new(Outcome::KubeadmFails).delays(BOOT, BOOTSTRAP + lateness).on_finished(
+            move |boot: &Boot| {
+                noted.lock().insert(boot.name.clone(), Instant::now());
+            },
+        )
+    });
+    let stopwatch = Stopwatch::until(&load.lab, provider::says_bootstrap_failed);
+    let delay = async |name: &String| {
+        load.create_machine(name).await?;
+        let seen = stopwatch.time_of(name).await?;
+        let failed =
+            *failed_at.lock().get(name).with_context(|| format!("{name} was called failed too early"))?;
+        anyhow::Ok((seen - failed).as_secs_f64())
+    };
+    let delays = try_join_all(names.iter().map(delay)).await?;
+    Ok(vec![
+        Figure::new("detect_p95_s", percentile(delays.clone(), 95)).at_most(3.0),
+        Figure::new("detect_median_s", percentile(delays, 50)),
+    ])
+}
+
+pub async fn silent(plane: &Arc<Plane>) -> Result<Vec<Figure>> {
+    let (alone, crowded) = try_join!(among(plane, "alone", 0), among(plane, "crowded", SILENT_MACHINES))?;
+    Ok(vec![Figure::new("silent_slowdown", crowded / alone).at_most(1.1)])
+}
+
+/// A good machine's seconds to Ready, on a host where `silent` VMs without an agent boot all the while.
+async fn among(plane: &Arc<Plane>, namespace: &str, silent: usize) -> Result<f64> {
+    let load = Load::start(plane, namespace, world(1)).await?;
+    load.guests(|boot| match boot.name.as_str() {
+        "good" => guest(Outcome::Success),
+        _ => guest(Outcome::Hangs).agent(Agent::Absent),
+    });
+    // The silent VMs are made in no time, since it is their booting that is in question, not their cloning.
+    let Timings { silent_agent, inventory, .. } = Timings::realistic();
+    load.lab.pve.set_timings(Timings { silent_agent, inventory, ..Timings::instant() });
+    let started =
+        Stopwatch::until(&load.lab, |machine| machine["status"]["initialization"]["provisioned"] == true);
+    let boot = async |name: &String| {
+        load.create_machine(name).await?;
+        started.time_of(name).await
+    };
+    try_join_all(names("silent", silent).iter().map(boot)).await?;
+    load.lab.pve.set_timings(Timings::realistic());
+    seconds_to_ready(&load, &Stopwatch::until_ready(&load.lab), "good").await
+}
