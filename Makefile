@@ -2,13 +2,14 @@
 # dev-dependencies (which --examples brings in), so that no crate is compiled twice.
 CARGO_FLAGS := --workspace --locked
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+PYTHON_BIN := .lab/python/bin
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci hack src)
 
-.PHONY: help build setup lint test test-guest crds templates release image test-install demo demo-down
-.PHONY: help build setup lint test bench churn crds templates release image test-install demo demo-down
+.PHONY: help build setup lint test test-faults test-guest test-proxmoxer test-install bench churn
+.PHONY: crds templates release image demo demo-down
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build capve, pve-sim and the demo for debugging
 	cargo build $(CARGO_FLAGS) --bins --examples
@@ -16,17 +17,31 @@ build: ## Build capve, pve-sim and the demo for debugging
 setup: ## Put etcd, Kubernetes and Cluster API in .lab/
 	@hack/setup
 
-lint: ## Check formatting, clippy and the shell scripts
+lint: ## Check the Rust, the shell scripts and the Python
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	@hack/setup-python
+	$(PYTHON_BIN)/ruff check --no-cache hack
+	$(PYTHON_BIN)/mypy --strict --cache-dir=.lab/mypy hack/pve-sim/proxmoxer_check.py
 
-test: setup ## Run the unit, offline and end-to-end tests
+test: setup ## Run the unit, offline, fault and end-to-end tests
 	cargo test $(CARGO_FLAGS) --no-fail-fast
+
+test-faults: ## Run 10,000 random schedules of faults; SCHEDULES and FIRST_SEED choose others
+	@cargo test --locked --release --test faults -- --ignored --nocapture --quiet full_sweep
 
 test-guest: setup ## Boot real guests under QEMU; GUEST_SUITE=bookworm for cloud-init 22
 	@hack/guest/build-image $(GUEST_SUITE)
 	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads=2 guest
+
+test-proxmoxer: build ## Drive pve-sim with the Python client proxmoxer
+	@hack/setup-python
+	hack/isolate $(PYTHON_BIN)/python hack/pve-sim/proxmoxer_check.py $(BIN)/pve-sim
+
+test-install: ## Check `cargo install` from git and from `cargo package`; builds everything again
+	hack/release/check-install.sh
+
 bench: setup ## Measure the release binary against its targets; SCENARIOS picks some
 	cargo bench --locked --bench fleet -- $(SCENARIOS)
 
@@ -46,10 +61,6 @@ release: ## Write a clusterctl repository to dist/; IMAGE names the manager's im
 image: ## Write the manager's image to dist/, without a container daemon; BINARY packs one already built
 	$(if $(BINARY),,cargo build --release --locked --bin capve)
 	@hack/release/image.sh "$(or $(BINARY),$(BIN)/../release/capve)"
-
-test-install: ## Check `cargo install` from git and from `cargo package`; builds everything again
-	hack/release/check-install.sh
-	UPDATE_CRDS=1 cargo test $(CARGO_FLAGS) --test offline generated
 
 demo: setup build ## Show a cluster with one failing worker in the lab; KEEP=1 leaves it up
 	@$(BIN)/capve-demo $(if $(filter-out 0,$(KEEP)),--keep)

@@ -1,6 +1,6 @@
 //! The load balancer's guest, and what must hold of it.
 
-use std::sync::Weak;
+use std::{collections::BTreeSet, sync::Weak};
 
 use capve::{
     api::{PveCluster, PveMachine},
@@ -52,21 +52,28 @@ pub fn check_address(rig: &Parts, boot: &Boot) {
     }
 }
 
-/// Whether the cluster's load balancer forwards to its control-plane machines, and to no others.
+impl Rig {
+    /// The addresses that the cluster's load balancer forwards the API port to.
+    pub fn backends(&self, cluster: &str) -> BTreeSet<String> {
+        let vm = self.vm(&format!("{cluster}-lb"));
+        let loaded =
+            vm.and_then(|vm| self.balancers.lock().get(&vm.incarnation).cloned()).unwrap_or_default();
+        let servers = loaded.text.lines().filter_map(|line| line.trim().strip_prefix("server "));
+        servers.filter_map(|line| Some(line.split(' ').nth(1)?.strip_suffix(":6443")?.into())).collect()
+    }
+
+    /// Whether it forwards to the control-plane machines, and to no others.
+    pub fn has_right_backends(&self, cluster: &str) -> bool {
+        let machines = self.kube.all_json::<PveMachine>();
+        let wanted = machines.iter().filter(|machine| machine.label(CONTROL_PLANE_LABEL).is_some());
+        // The first address is the hostname.
+        let wanted = wanted.filter_map(|machine| machine["status"]["addresses"][1]["address"].as_str());
+        self.backends(cluster) == wanted.map(Into::into).collect()
+    }
+}
+
 pub fn serves(rig: &Rig, cluster: &Value) -> bool {
-    let vm = rig.vm(&cluster.beside(&name(cluster)));
-    let loaded = vm.and_then(|vm| rig.balancers.lock().get(&vm.incarnation).cloned()).unwrap_or_default();
-    let servers = loaded.text.lines().filter_map(|line| line.trim().strip_prefix("server "));
-    let mut servers: Vec<_> =
-        servers.filter_map(|line| line.split(' ').nth(1)?.strip_suffix(":6443")).collect();
-    let machines = rig.kube.all_json::<PveMachine>();
-    let backends = machines.iter().filter(|machine| machine.label(CONTROL_PLANE_LABEL).is_some());
-    // The first address is the hostname.
-    let mut wanted: Vec<_> =
-        backends.filter_map(|machine| machine["status"]["addresses"][1]["address"].as_str()).collect();
-    servers.sort_unstable();
-    wanted.sort_unstable();
-    cluster.condition("LoadBalancerReady")["status"] == "True" && servers == wanted
+    cluster.condition("LoadBalancerReady")["status"] == "True" && rig.has_right_backends(&cluster.id())
 }
 
 fn name(cluster: &Value) -> String {

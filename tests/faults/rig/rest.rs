@@ -41,6 +41,7 @@ impl Rig {
         if let Some(left) = self.leftover() {
             self.fail(&format!("nothing is left after deletion: {left} is"));
         }
+        self.sim.assert_conforms();
     }
 
     async fn converge(&self) {

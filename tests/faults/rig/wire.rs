@@ -32,6 +32,7 @@ pub enum Side {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sent {
     pub side: Side,
+    pub host: String,
     pub method: Method,
     /// For Proxmox, without `/api2/json`.
     pub path: String,
@@ -98,7 +99,8 @@ impl Wire {
             return pending().await;
         }
         let (rig, path) = (&self.rig, request.uri().path().trim_start_matches("/api2/json").to_owned());
-        let sent = Sent { side, method: request.method().clone(), path };
+        let host = request.uri().host().unwrap_or_default().to_owned();
+        let sent = Sent { side, host, method: request.method().clone(), path };
         let mishap = rig.interceptors.lock().iter_mut().find_map(|intercept| intercept(&sent));
         if let Some(mishap) = mishap {
             rig.note(format!("{mishap:?} at {} {}", sent.method, sent.path));

@@ -9,6 +9,7 @@ use std::{
     env,
     num::NonZero,
     ops::Range,
+    process,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
 };
@@ -77,7 +78,8 @@ fn violations(seeds: Range<u64>) -> Vec<(u64, String)> {
     found
 }
 
-fn sweep(seeds: Range<u64>) {
+/// Says whether there was no violation.
+fn sweep(seeds: Range<u64>) -> bool {
     let found = violations(seeds.clone());
     for (seed, why) in &found {
         println!("seed {seed}: {}", why.lines().next().unwrap_or_default());
@@ -86,7 +88,7 @@ fn sweep(seeds: Range<u64>) {
         println!("To see one, with its timeline: SEED={seed} cargo test --test faults quick_sweep");
     }
     println!("{} schedules, {} violations", seeds.count(), found.len());
-    assert!(found.is_empty());
+    found.is_empty()
 }
 
 fn setting(name: &str) -> Option<u64> {
@@ -98,7 +100,7 @@ fn setting(name: &str) -> Option<u64> {
 fn quick_sweep() {
     match setting("SEED") {
         Some(seed) => schedule(seed, |_| ()).unwrap_or_else(|why| panic!("seed {seed}: {why}")),
-        None => sweep(0..QUICK),
+        None => assert!(sweep(0..QUICK)),
     }
 }
 
@@ -106,7 +108,9 @@ fn quick_sweep() {
 #[ignore = "takes minutes; `make test-faults` runs it"]
 fn full_sweep() {
     let first = setting("FIRST_SEED").unwrap_or(0);
-    sweep(first..first.saturating_add(setting("SCHEDULES").unwrap_or(FULL)));
+    let is_clean = sweep(first..first.saturating_add(setting("SCHEDULES").unwrap_or(FULL)));
+    // So that the count is the last line, and not the test harness's own.
+    process::exit(i32::from(!is_clean));
 }
 
 #[test]

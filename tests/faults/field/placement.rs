@@ -1,0 +1,115 @@
+//! Which host a VM gets.
+
+use capve::{
+    api::{PveCluster, PveMachine},
+    capi::Machine,
+};
+use pve_sim::{PciMapping, VmSpec};
+use serde_json::json;
+
+use super::{cluster, cluster_in};
+use crate::rig::*;
+
+async fn hosts_of<const N: usize>(rig: &Rig, machines: [&str; N]) -> [String; N] {
+    rig.run_until(mins(2), |rig| machines.iter().all(|name| rig.is_ready(name))).await;
+    let mut hosts = machines.map(|name| rig.vm(name).unwrap().host);
+    hosts.sort();
+    hosts
+}
+
+#[tokio::test(start_paused = true)]
+async fn stopped_guests_and_templates_take_no_memory() {
+    let mut world = world();
+    world.vms.push(VmSpec::vm(200, "pve1", "stopped", "local-lvm").set("memory", "60000"));
+    world.vms.push(VmSpec::template(201, "pve1", "huge", "local-lvm").set("memory", "60000"));
+    world.vms.push(VmSpec::vm(202, "pve1", "running", "local-lvm").set("memory", "16384").running());
+    let rig = cluster_in(world, json!({"hosts": ["pve1"]}));
+    let large = json!({"memory": {"size": "32Gi"}});
+    rig.settled("fits", large.clone()).await;
+
+    rig.add_machine("c", "m", large);
+    rig.says(mins(1), "m", "WaitingForCapacity", &["48Gi of memory in use + 32Gi wanted", "100% of 64Gi"])
+        .await;
+    rig.kube.patch::<PveCluster>("c", json!({"spec": {"placement": {"maxMemoryPercent": 150}}}));
+    rig.ready_vm("m").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn machines_in_flight_count() {
+    let rig = cluster();
+    let names = ["a", "b", "d", "e"];
+    names.iter().for_each(|name| rig.add_machine("c", name, json!({"memory": {"size": "40Gi"}})));
+    rig.run_for(mins(2)).await;
+
+    let mut reasons = names.map(|name| rig.reason(name));
+    reasons.sort();
+    assert_eq!(reasons, ["Ready", "Ready", "Ready", "WaitingForCapacity"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_one_host_off_the_others_are_used() {
+    let rig = cluster();
+    rig.sim.host_off("pve2").unwrap();
+    for name in ["a", "b", "d", "e"] {
+        rig.add_machine("c", name, template());
+    }
+    rig.add_machine("c", "pinned", json!({"hosts": ["pve2"]}));
+    assert_eq!(hosts_of(&rig, ["a", "b", "d", "e"]).await, ["pve1", "pve1", "pve3", "pve3"]);
+    rig.says(secs(1), "pinned", "HostUnreachable", &["pve2: offline"]).await;
+
+    rig.sim.host_on("pve2").unwrap();
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn three_control_plane_machines_get_three_hosts_although_one_has_most_room() {
+    let mut world = world();
+    world.hosts[0].memory_mib *= 8;
+    let rig = cluster_in(world, json!({}));
+    for name in ["a", "b", "d"] {
+        rig.add_control_plane("c", name, template());
+    }
+    assert_eq!(hosts_of(&rig, ["a", "b", "d"]).await, ["pve1", "pve2", "pve3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failure_domains_are_published_and_honoured() {
+    let domains = json!([
+        {"name": "rack-a", "hosts": ["pve1", "pve2"]},
+        {"name": "rack-b", "hosts": ["pve3"], "controlPlane": false},
+    ]);
+    let rig = cluster_in(world(), json!({"failureDomains": domains}));
+    for (name, domain) in [("a", "rack-b"), ("b", "rack-b"), ("lost", "rack-z")] {
+        rig.add_machine("c", name, template());
+        rig.kube.patch::<Machine>(name, json!({"spec": {"failureDomain": domain}}));
+    }
+    assert_eq!(hosts_of(&rig, ["a", "b"]).await, ["pve3", "pve3"]);
+    assert_eq!(rig.kube.json::<PveMachine>("a").unwrap()["status"]["failureDomain"], "rack-b");
+    assert_eq!(
+        rig.kube.json::<PveCluster>("c").unwrap()["status"]["failureDomains"],
+        json!([{"name": "rack-a", "controlPlane": true}, {"name": "rack-b", "controlPlane": false}])
+    );
+    rig.says(secs(1), "lost", "InvalidConfiguration", &["failure domain rack-z"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gpu_is_attached_by_its_mapping_on_a_host_that_has_one_free() {
+    let mut world = world();
+    let devices = [("pve2".into(), 1), ("pve3".into(), 2)].into();
+    world.pci_mappings.push(PciMapping { id: "gpu".into(), devices, mdev: false });
+    world.vms.push(VmSpec::vm(200, "pve3", "desktop", "local-lvm").set("hostpci0", "mapping=gpu").running());
+    let rig = cluster_in(world, json!({}));
+    let spec =
+        json!({"machineType": "q35", "firmware": "UEFI", "pciDevices": [{"mapping": "gpu", "pcie": true}]});
+    for name in ["a", "b"] {
+        rig.add_machine("c", name, spec.clone());
+    }
+    assert_eq!(hosts_of(&rig, ["a", "b"]).await, ["pve2", "pve3"]);
+    assert!(rig.vm("a").unwrap().config["hostpci0"].contains("mapping=gpu"));
+
+    rig.add_machine("c", "m", spec);
+    rig.says(mins(1), "m", "WaitingForCapacity", &["pve2: 1 of 1 gpu", "pve3: 2 of 2 gpu"]).await;
+    rig.sim.stop_vm(200).unwrap();
+    assert_eq!(rig.ready_vm("m").await.host, "pve3");
+    rig.finish().await;
+}
