@@ -488,7 +488,7 @@ spec:
                                 - vmdk
                                 type: string
                               storage:
-                                description: "The storage that keeps the download. Omitted: one with the content type `import`, shared first."
+                                description: "The storage that keeps the download. Omitted: `capve`, else one with the content type `import`, shared first."
                                 maxLength: 128
                                 type: string
                                 x-kubernetes-validations:
@@ -649,7 +649,7 @@ spec:
                 - message: must be the name of a Proxmox resource pool, such as k8s or teams/a
                   rule: self.trim().matches('^[A-Za-z0-9_.-]+(/[A-Za-z0-9_.-]+){0,2}$')
               seedStorage:
-                description: "The storage for the seed ISOs. Omitted: a stable choice, shared storage first."
+                description: "The storage for the seed ISOs. Omitted: `capve` if it exists, else a stable choice, shared storage first."
                 maxLength: 128
                 type: string
                 x-kubernetes-validations:

@@ -403,7 +403,7 @@ spec:
                                     - vmdk
                                     type: string
                                   storage:
-                                    description: "The storage that keeps the download. Omitted: one with the content type `import`, shared first."
+                                    description: "The storage that keeps the download. Omitted: `capve`, else one with the content type `import`, shared first."
                                     maxLength: 128
                                     type: string
                                     x-kubernetes-validations:

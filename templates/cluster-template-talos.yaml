@@ -2,6 +2,7 @@
 # A line with a slash in its variable is "key: value" if that variable is set, and empty if not. They are:
 #   ${ALLOWED_NODES:=""}
 #   ${IMAGE_CHECKSUM:=""}
+#   ${PROXMOX_FILE_STORAGE:=""}
 #   ${PROXMOX_POOL:=""}
 #   ${PROXMOX_STORAGE:=""}
 #   ${VLAN:=""}
@@ -37,6 +38,7 @@ spec:
   region: "${PROXMOX_REGION:=pve}"
   ${ALLOWED_NODES/${ALLOWED_NODES:=-}/hosts: }${ALLOWED_NODES}
   ${PROXMOX_POOL/${PROXMOX_POOL:=-}/resourcePool: }${PROXMOX_POOL}
+  ${PROXMOX_FILE_STORAGE/${PROXMOX_FILE_STORAGE:=-}/seedStorage: }${PROXMOX_FILE_STORAGE}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: PveMachineTemplate
@@ -49,6 +51,7 @@ spec:
         image:
           url: "${IMAGE_URL:=https://factory.talos.dev/image/ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515/v1.11.5/nocloud-amd64.qcow2}"
           ${IMAGE_CHECKSUM/${IMAGE_CHECKSUM:=-}/checksum: }${IMAGE_CHECKSUM}
+          ${PROXMOX_FILE_STORAGE/${PROXMOX_FILE_STORAGE:=-}/storage: }${PROXMOX_FILE_STORAGE}
       ${PROXMOX_STORAGE/${PROXMOX_STORAGE:=-}/storage: }${PROXMOX_STORAGE}
       cpu:
         cores: ${NUM_CORES:=2}
@@ -131,6 +134,7 @@ spec:
         image:
           url: "${IMAGE_URL:=https://factory.talos.dev/image/ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515/v1.11.5/nocloud-amd64.qcow2}"
           ${IMAGE_CHECKSUM/${IMAGE_CHECKSUM:=-}/checksum: }${IMAGE_CHECKSUM}
+          ${PROXMOX_FILE_STORAGE/${PROXMOX_FILE_STORAGE:=-}/storage: }${PROXMOX_FILE_STORAGE}
       ${PROXMOX_STORAGE/${PROXMOX_STORAGE:=-}/storage: }${PROXMOX_STORAGE}
       cpu:
         cores: ${NUM_CORES:=2}

@@ -13,7 +13,6 @@ rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources:
       - pveclusters
-      - pveclustertemplates
       - pvemachines
       - pvemachinetemplates
       - pvemachinepools

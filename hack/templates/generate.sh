@@ -27,10 +27,19 @@ with_optional_fields() {
   sed -E -e 1d -e 's|([A-Za-z]+: )\$\{([A-Z_]+)\?\}$|${\2/${\2:=-}/\1}${\2}|' <<<"$template"
 }
 
+# Keys come one a line, and YAML would fold them into one. Their length comes first, to keep the variable required.
+# shellcheck disable=SC2016
+with_keys_apart() {
+  local template
+  template=$(cat)
+  [[ $template != *VM_SSH_KEYS* ]] || template=$(sed '1a # VM_SSH_KEYS has ${#VM_SSH_KEYS} characters.' <<<"$template")
+  sed -e 's|\[${VM_SSH_KEYS}]|[${VM_SSH_KEYS//\n/, }]|' -e 's|"${VM_SSH_KEYS}"|"${VM_SSH_KEYS//\n/\\n}"|' <<<"$template"
+}
+
 flavor() {
   local name=$1
   shift
-  assemble "$@" | with_optional_fields >"$out/cluster-template${name:+-$name}.yaml"
+  assemble "$@" | with_optional_fields | with_keys_apart >"$out/cluster-template${name:+-$name}.yaml"
 }
 
 # A class serves many clusters, so clusterctl's variables give way to the class's own or to their defaults.

@@ -79,7 +79,7 @@ pub struct PveClusterSpec {
     /// The Proxmox resource pool that VMs are put in. It must exist.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_pool: Option<PoolName>,
-    /// The storage for the seed ISOs. Omitted: a stable choice, shared storage first.
+    /// The storage for the seed ISOs. Omitted: `capve` if it exists, else a stable choice, shared storage first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed_storage: Option<Name>,
     /// Nameservers for every interface that names none.

@@ -37,6 +37,9 @@ pub const ABANDON_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/abando
 /// It is empty for the Secret given at install.
 pub const CREDENTIALS_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/credentials";
 
+/// Marks the PveMachine that is a cluster's load balancer. Unlike its owner reference, it survives a restore.
+pub const LOAD_BALANCER_LABEL: &str = "pve.infrastructure.cluster.x-k8s.io/load-balancer";
+
 /// Keeps one of our objects until what it stands for is gone.
 pub const FINALIZER: &str = "pve.infrastructure.cluster.x-k8s.io/cleanup";
 

@@ -55,7 +55,7 @@ pub struct Image {
     /// The image's format. Omitted: by the URL's extension, where `.img` means qcow2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<DiskFormat>,
-    /// The storage that keeps the download. Omitted: one with the content type `import`, shared first.
+    /// The storage that keeps the download. Omitted: `capve`, else one with the content type `import`, shared first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<Name>,
 }

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::{Guest, GuestError};
-use crate::proxmox::{self, Client, ErrorKind, VmRef};
+use crate::proxmox::{self, Client, ErrorKind, FileContent, VmRef};
 
 /// Good for one look.
 pub struct Agent<'a> {
@@ -26,6 +26,12 @@ impl<'a> Agent<'a> {
 impl Guest for Agent<'_> {
     async fn read(&self, path: &str) -> Result<Option<Vec<u8>>, GuestError> {
         match self.client.read_file(self.vm, path).await {
+            Ok(Some(FileContent { mut bytes, truncated: true })) => {
+                // Half a line may hold half a secret, and the last whole one is not the last that was printed.
+                bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
+                bytes.extend(b"\n(the log goes on past the 16 MiB that Proxmox reads)\n");
+                Ok(Some(bytes))
+            }
             Ok(content) => Ok(content.map(|content| content.bytes)),
             Err(error) if error.is_outage() || error.kind == ErrorKind::NotOnHost => {
                 Err(GuestError::Silent(self.outage.get_or_init(|| error).to_string()))

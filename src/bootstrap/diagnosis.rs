@@ -19,7 +19,7 @@ impl Diagnosis<'_> {
         let Some(mut kubeadm) = kubeadm::failure(&self.boot.output) else {
             return self
                 .full_disk()
-                .or_else(|| self.discarded_data())
+                .or_else(|| self.discarded_data().filter(|_| !self.boot.commands_failed()))
                 .or_else(|| self.error(stops_commands))
                 .or_else(|| self.missing_seed())
                 .or_else(|| self.failed_command())
@@ -39,6 +39,8 @@ impl Diagnosis<'_> {
             Some(Cause::KubeadmNotFound) => {
                 self.error(|error| is_of(error, &["package", "apt", "yum", "write_files"]))
             }
+            // Something answered, so the network works.
+            _ if regex!("connection (refused|reset)").is_match(&words) && !words.contains("lookup ") => None,
             Some(
                 Cause::KubeadmEndpointUnreachable
                 | Cause::KubeadmImagePullFailed
@@ -131,7 +133,7 @@ impl Diagnosis<'_> {
         Some(Finding::new(Cause::DiskFull, lines.first()?.trim()).log(lines))
     }
 
-    fn cloud_init_ran_out_of_space(&self) -> bool {
+    pub fn cloud_init_ran_out_of_space(&self) -> bool {
         let errors = self.outcome.errors.iter().map(|error| &error.text);
         errors.chain(self.boot.lines()).any(|text| text.contains("[Errno 28]"))
     }
@@ -191,7 +193,7 @@ fn is_of(error: &Error, modules: &[&str]) -> bool {
 }
 
 /// Errors that leave the commands unwritten, unrun or without what they need.
-fn stops_commands(error: &Error) -> bool {
+pub(super) fn stops_commands(error: &Error) -> bool {
     error.module.is_none()
         || is_of(error, &["write_files", "runcmd", "bootcmd", "package", "disk_setup", "mounts"])
 }

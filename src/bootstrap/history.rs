@@ -81,7 +81,7 @@ impl History<'_> {
         let lines = boot.map(|boot| log::excerpt(&boot.output)).unwrap_or_default();
 
         let foreign = !self.is_our_instance() && boot.is_some_and(|boot| self.predates_machine(boot));
-        let sign = boot.and_then(|boot| self.sign_of_cloning(boot));
+        let sign = boot.and_then(|boot| self.sign_of_cloning(boot)).filter(|_| !self.is_our_instance());
         if foreign || sign.is_some() || self.other_instance().is_some() {
             let sign = sign.unwrap_or_else(|| "before this machine was made".into());
             let message =
@@ -102,6 +102,14 @@ impl History<'_> {
         }
         if let Some(trouble) = (Diagnosis { outcome: &Outcome::default(), boot }).root_cause() {
             return (Verdict::Unknown, trouble.prefixed("in an earlier boot"));
+        }
+        let failed_module =
+            boot.warnings.iter().find(|line| regex!(r"^Running module \S+ .*failed").is_match(line));
+        if let Some(line) = failed_module.filter(|_| boot.finished) {
+            return (
+                Verdict::Unknown,
+                Finding::new(Cause::CloudInitModuleFailed, line).prefixed("in an earlier boot"),
+            );
         }
         // A custom `final_message` replaces the line that says "finished", in every boot.
         if !boot.finished && (boot.signalled || self.log.last.finished) {

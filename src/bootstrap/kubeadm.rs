@@ -20,6 +20,11 @@ pub(super) fn succeeded(lines: &[String]) -> bool {
     lines.iter().rev().take_while(|line| !line.contains(PHASE)).any(|line| done.is_match(line))
 }
 
+/// Did `init` or `join` itself fail?
+pub(super) fn failed_in_phase(lines: &[String]) -> bool {
+    lines.iter().any(|line| line.contains(PHASE))
+}
+
 /// The shell got as far as writing the sentinel, and could not.
 pub(super) fn sentinel_unwritable(lines: &[String]) -> Option<&String> {
     let refusal =
@@ -125,7 +130,9 @@ fn classify(phase: &str, words: &str) -> Cause {
         _ if words.contains("default route") || words.contains("unable to select an ip") => {
             Cause::NetworkConfigInvalid
         }
-        _ if words.contains("unable to add a new control plane instance") => Cause::KubeadmConfigInvalid,
+        _ if regex!("unable to add a new control plane instance|only supports deploying").is_match(words) => {
+            Cause::KubeadmConfigInvalid
+        }
         _ if phase.contains("etcd") || words.contains("etcdserver:") => Cause::KubeadmEtcdFailed,
         _ if phase.starts_with("certs") || phase.ends_with("certs") => Cause::KubeadmCertificatesFailed,
         "" | "preflight" | "kubelet-start" | "kubelet-wait-bootstrap" if token.is_match(words) => {

@@ -14,8 +14,8 @@ pub(super) const STACK_TRACE: &str = "(stack trace)";
 /// Bounds a file of any size and content: its head, its tail, and the landmarks between them.
 pub(super) fn abridge(bytes: &[u8]) -> String {
     static LANDMARK: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
-        let pattern =
-            r"Cloud-init v\. |error execution phase |\[ERROR |This node has joined|Your Kubernetes control";
+        let pattern = r"(?x) Cloud-init\ v\.\  | error\ execution\ phase\  | \[ERROR\  | This\ node\ has\ joined
+            | Your\ Kubernetes\ control | runcmd:\ (line\ )?[0-9]+:\  ";
         regex::bytes::Regex::new(pattern).expect("the pattern is a constant")
     });
     let is_newline = |byte: &u8| *byte == b'\n';

@@ -36,4 +36,4 @@ pub use check::{Invalid, check};
 pub use evidence::{Depth, Evidence, Subject, Witness, gather};
 pub use guest::{Guest, GuestError};
 pub use judge::{Judgement, judge};
-pub use payload::{Format, Payload};
+pub use payload::{Format, MAX_BYTES, Payload};

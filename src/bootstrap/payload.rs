@@ -7,7 +7,7 @@ use super::secrets::{self, Secrets};
 use super::{Guest, redact};
 
 /// Far above what fits in a Secret, even compressed.
-pub(super) const MAX_BYTES: usize = 8 << 20;
+pub const MAX_BYTES: usize = 8 << 20;
 const SENTINEL_NAME: &str = "bootstrap-success.complete";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,8 +178,10 @@ pub(super) fn detect(text: &str) -> Format {
     if ["#ps1", "rem cmd", "<powershell>", "<script>"].iter().any(|header| head.starts_with(header)) {
         Format::Windows
     } else if headers.iter().any(|header| head.starts_with(header)) || head.contains("mime-version:") {
+        // Only the data's own paths and commands count: a Linux node may write manifests for Windows ones.
         let windows = regex!(
-            r#"(?m)^[ -]*path: *["']?[Cc]:[/\\]|^ *- *["']?(powershell|cmd)(\.exe)? [-/Cc]|kubeadm\.exe|npipe:"#
+            r#"(?mx) ^[\ -]{2,5}path:\ *["']?[Cc]:[/\\] | criSocket:\ *["']?npipe:
+            | ^\ {0,2}-\ *["']?((powershell|cmd)(\.exe)?\ [-/Cc]|.*kubeadm\.exe)"#
         );
         if windows.is_match(text) { Format::Windows } else { Format::CloudInit }
     } else if head.starts_with('{') && text.contains("\"ignition\"") {

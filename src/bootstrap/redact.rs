@@ -59,7 +59,7 @@ pub(super) fn without_quoted_data(text: &str) -> String {
         (regex!(r"(Failed to shellify) [\[{].*"), "$1 the list of commands"),
         (regex!(r"(Unable to shellify type .*?) Got: .*"), "$1"),
         (regex!(r"(\{'.*\}|\['.*\]|'[^'\n]*') (is not of type|is not valid under)"), "[redacted] $2"),
-        (regex!(r"(?m)(^|printed was: )(\++ [A-Za-z0-9_./-]+)[ =].*"), "$1$2 ..."),
+        (regex!(r"(?m)(^|printed was: )(\++ [A-Za-z0-9_./'\[-]+)[ =].*"), "$1$2 ..."),
     ];
     rules
         .into_iter()

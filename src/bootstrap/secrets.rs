@@ -82,12 +82,15 @@ impl Secrets {
     }
 
     fn add_content(&mut self, line: &str, private: bool) {
+        let is_listed = line.trim().starts_with("- ");
         let line = line.trim().trim_start_matches("- ").trim_matches(['"', '\'']);
         // A word that stands alone on its line is a value; settings and commands have more around them.
         let alone =
             line.len() >= 8 && !line.contains([' ', ':', '=', '[', '<']) && !line.starts_with(['/', '#']);
         let is_name = line.chars().all(|c| c.is_ascii_lowercase() || "_-.".contains(c));
-        if alone && (private || !is_name) {
+        // Such as certSANs and ignorePreflightErrors, which explain failures.
+        let is_setting = is_listed && regex!(r"^([a-z0-9-]+\.){2,}[a-z0-9/]+$|^[A-Za-z-]+$").is_match(line);
+        if alone && (private || !is_name && !is_setting) {
             self.add(line);
         } else if private && !line.ends_with(':') {
             self.add(line);

@@ -1,6 +1,12 @@
 //! `capve run`: the controller.
 
-use std::{io::IsTerminal, net::SocketAddr, num::NonZeroUsize, process::ExitCode, str::FromStr};
+use std::{
+    io::IsTerminal,
+    net::{SocketAddr, TcpListener},
+    num::NonZeroUsize,
+    process::ExitCode,
+    str::FromStr,
+};
 
 use clap::ValueEnum;
 use tracing_subscriber::EnvFilter;
@@ -71,6 +77,8 @@ impl FromStr for Listen {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let address = match text.trim() {
             "0" | "" => return Ok(Self(None)),
+            // Where there is IPv6, this takes both families.
+            port if port.starts_with(':') && TcpListener::bind("[::1]:0").is_ok() => format!("[::]{port}"),
             port if port.starts_with(':') => format!("0.0.0.0{port}"),
             address => address.to_owned(),
         };

@@ -69,6 +69,9 @@ impl Args {
                 "pvesm add dir {FILE_STORAGE} --path /var/lib/{FILE_STORAGE} --content {content}"
             ));
         }
+        lines.extend(self.file_storage.iter().map(|name| {
+            format!("\n# Make clusters with PROXMOX_FILE_STORAGE={name}, or another storage may be chosen.")
+        }));
         lines.extend(self.grants());
         lines.push(
             "\n# \"full-tokenid\" is PROXMOX_TOKEN. \"value\" is PROXMOX_SECRET, and is shown only once."
@@ -120,11 +123,10 @@ impl Args {
             false => format!("localnetwork/{bridge}"),
         };
         match scope {
-            Scope::AllVms => [root(), templates()].concat(),
             Scope::OurVms => or_root(pool()),
             Scope::Templates if self.template.is_empty() => or_root(pool()),
             Scope::Templates => templates(),
-            Scope::Hosts => root(),
+            Scope::AllVms | Scope::Hosts => root(),
             Scope::DiskStorage if self.storage.is_empty() => {
                 [root(), below(self.file_storage.iter().cloned().collect())].concat()
             }

@@ -121,6 +121,9 @@ async fn own_claim(context: &Context, owner: &impl Object, name: &str) -> Result
     let claim = context.api::<IpAddressClaim>(owner).get_opt(name).await?;
     Ok(claim.filter(|claim| {
         claim.finalizers().iter().any(|name| name == crate::api::FINALIZER)
-            || capi::cluster_name(claim) == capi::cluster_name(owner)
+            || claim
+                .owner_references()
+                .iter()
+                .any(|reference| Some(&reference.uid) == owner.meta().uid.as_ref())
     }))
 }

@@ -1,10 +1,6 @@
 //! What the controllers share.
 
-use std::{
-    collections::{HashMap, HashSet},
-    str::FromStr,
-    sync::Arc,
-};
+use std::{collections::HashMap, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
 use kube::{
@@ -58,8 +54,6 @@ pub struct Context {
     pub(super) memories: Mutex<HashMap<String, Memory>>,
     /// By PveCluster, likewise.
     pub(super) balancers: Mutex<HashMap<String, Service>>,
-    /// The Clusters whose machines have been entered in a ledger since we started.
-    pub(super) surveyed: Mutex<HashSet<String>>,
     pub(super) workloads: Workloads,
 }
 
@@ -73,7 +67,7 @@ impl Context {
             sites: Sites::new(environment),
             memories: Mutex::default(),
             balancers: Mutex::default(),
-            surveyed: Mutex::default(),
+
             workloads: Workloads::default(),
         }
     }

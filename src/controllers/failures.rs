@@ -4,14 +4,10 @@ use std::time::Duration;
 
 use crate::{
     api::cluster::RecentFailure,
-    vm::time::{back_off, between},
+    vm::time::{RUN, between, replacement_pause},
 };
 
 const KEPT: usize = 10;
-/// Failures further apart than this have nothing to do with one another.
-const RUN: Duration = Duration::from_secs(60 * 60);
-const FIRST_PAUSE: Duration = Duration::from_secs(15);
-pub const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
 
 /// Lists `new`, or counts it as a repeat. `since` is when its machine was made: an entry for that very
 /// machine means that it has been listed already.
@@ -42,10 +38,8 @@ pub fn pause(failures: &[RecentFailure], template: Option<&str>, now: jiff::Time
     let run = failures
         .iter()
         .filter(|failure| failure.template.as_deref() == template && between(failure.time.0, now) < RUN);
-    match run.fold(0_u32, |sum, failure| sum.saturating_add(failure.count)) {
-        0 | 1 => Duration::ZERO,
-        count => back_off(count - 1, FIRST_PAUSE, LONGEST_PAUSE),
-    }
+    let count = run.fold(0_u32, |sum, failure| sum.saturating_add(failure.count));
+    replacement_pause(count.saturating_sub(1))
 }
 
 #[cfg(test)]

@@ -21,7 +21,6 @@ mod watch;
 use std::time::Duration;
 
 pub use self::{
-    balancer::spec::machine_spec as load_balancer_spec,
     context::{Caches, Context, Options, SecretName, Writers},
     credentials::from_secret as credentials_from_secret,
     objects::key,

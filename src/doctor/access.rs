@@ -30,6 +30,11 @@ impl<'a> Access<'a> {
     pub async fn new(client: &'a Client, version: Version) -> Result<Self> {
         let mut access = Self { client, version, listed: client.permissions(None).await?, needs: Vec::new() };
         access.need_on(Scope::AllVms, &[], vec![Scope::AllVms.root().into()]);
+        // A template with an entry of its own inherits nothing, and without VM.Audit it cannot be found.
+        let templates = access.listed_in("/vms/").filter(|path| access.listed.grants(path, "VM.Clone"));
+        for path in templates.collect::<Vec<_>>() {
+            access.need_on(Scope::Templates, &[], vec![path]);
+        }
         Ok(access)
     }
 
@@ -141,6 +146,7 @@ impl<'a> Access<'a> {
                     major: Some(self.version.major),
                     path: paths[0].clone(),
                     privilege: missing.join(","),
+                    role: Some(role),
                 };
                 findings.push(Finding::failed(
                     Privileges,

@@ -55,6 +55,6 @@ fn mend(error: &Error, token: &str, fingerprints: &[Fingerprint]) -> String {
         ErrorKind::Unauthorized => {
             format!("pveum user token list {}", quote(token.split('!').next().unwrap_or_default()))
         }
-        _ => "export PROXMOX_URL=https://HOST:8006".into(),
+        _ => "export PROXMOX_URL=https://HOST:8006    # behind a reverse proxy, :443".into(),
     }
 }

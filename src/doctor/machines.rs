@@ -94,6 +94,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
         }
 
         let placements = self.placements(&case);
+        let unfit = self.unfit_hosts(&case);
         for placement in &placements {
             let template = self.note_origin(&case, placement);
             findings.extend(self.missing_bridges(&case.desired, &template, &placement.host).await?);
@@ -102,7 +103,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
             let hosts: Vec<_> = placements.iter().map(|placement| placement.host.as_str()).collect();
             findings.push(Finding::ok(Check::Machine, format!("can be made on {}", hosts.join(", "))));
         }
-        findings.extend(self.fit_all(group, &case));
+        findings.extend(unfit.into_iter().chain(self.fit_all(group, &case)));
         Ok(findings)
     }
 
@@ -182,6 +183,12 @@ impl<'a, 'b> Examiner<'a, 'b> {
         if let Some(volume) = config.root_disk().and_then(|disk| disk.volume()) {
             let named = case.desired.hardware.storage.as_deref();
             self.access.need(Scope::DiskStorage, &[], named.unwrap_or(volume.storage()));
+            // For another host's local storage, the clone is made beside the template and then moved.
+            let is_local =
+                |name| self.inventory.storage(&placement.host, name).is_some_and(|row| !row.shared);
+            if at.host != placement.host && named.is_some_and(is_local) {
+                self.access.need(Scope::DiskStorage, &[], volume.storage());
+            }
         }
         config
     }
@@ -193,12 +200,28 @@ impl<'a, 'b> Examiner<'a, 'b> {
 
     /// How the machine would be made on each host that can take it.
     fn placements(&self, case: &Case) -> Vec<Placement> {
-        let on = |host: &Host| {
-            let mut desired = case.desired.clone();
-            desired.hosts.lists.push((String::new(), vec![host.as_str().into()]));
-            placement::place(&desired, case.survey(self.inventory, &Ledger::default()), &[]).ok()
-        };
-        self.hosts(&case.desired).into_iter().filter_map(on).collect()
+        self.hosts(&case.desired).into_iter().filter_map(|host| self.place_on(case, host).ok()).collect()
+    }
+
+    fn place_on(&self, case: &Case, host: &Host) -> Result<Placement, State> {
+        let mut desired = case.desired.clone();
+        desired.hosts.lists.push((String::new(), vec![host.as_str().into()]));
+        placement::place(&desired, case.survey(self.inventory, &Ledger::default()), &[])
+    }
+
+    /// Hosts that are passed over without a word, as long as another can take the machine.
+    fn unfit_hosts(&self, case: &Case) -> Vec<Finding> {
+        let refusals =
+            self.hosts(&case.desired).into_iter().filter_map(|host| self.place_on(case, host).err());
+        let refusals =
+            refusals.map(|state| state.detail.replace("no host can take the VM. ", "it cannot be made on "));
+        let is_known =
+            |name: &str| self.inventory.hosts.keys().any(|host| host.as_str().eq_ignore_ascii_case(name));
+        let typos = case.desired.hosts.lists.iter().flat_map(|(field, names)| {
+            let unknown = names.iter().filter(|name| !is_known(name.as_str()));
+            unknown.map(move |name| format!("{field} include {name}, and Proxmox has no such host"))
+        });
+        refusals.chain(typos).map(|message| Finding::warning(Check::Machine, message)).collect()
     }
 
     async fn missing_pool(&self, desired: &Desired) -> Result<Option<Finding>> {
@@ -236,7 +259,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
         let missing = used.iter().filter(|nic| find(nic).is_none()).filter_map(|nic| nic.get("bridge")).map(|name| {
             let detail = format!(
                 "interfaces: {host} has no bridge {name}, or the token lacks SDN.Use on it; it sees [{names}]. \
-                 Name another (BRIDGE), or leave the host out (ALLOWED_NODES)"
+                 Name another (BRIDGE), or leave the host out (ALLOWED_NODES), and check that cluster with -f"
             );
             let list = format!("pvesh get /nodes/{}/network --type any_bridge", quote(host.as_str()));
             Finding::failed(Check::Machine, State::invalid(detail)).mended_by(list)

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     api::{PveClusterSpec, PveMachineSpec},
-    controllers::load_balancer_spec,
+    load_balancer,
 };
 
 /// A cluster, as far as Proxmox is concerned.
@@ -49,7 +49,7 @@ pub fn parse(yaml: &str) -> Result<Vec<Cluster>, String> {
 }
 
 fn load_balancer(cluster: &Cluster) -> Option<Group> {
-    let spec = load_balancer_spec(cluster.spec.load_balancer.as_ref()?);
+    let spec = load_balancer::machine_spec(cluster.spec.load_balancer.as_ref()?);
     Some(Group {
         name: format!("the load balancer of {}", cluster.name),
         spec,

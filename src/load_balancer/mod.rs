@@ -4,6 +4,7 @@
 mod boot;
 mod command;
 mod config;
+mod machine;
 
 pub use command::{Command, Reply};
 pub use config::{Config, Error, MAX_ADDITIONAL_PORTS, MAX_BACKENDS};
@@ -13,3 +14,4 @@ pub const SCRIPT: &str = include_str!("capve-haproxy.sh");
 
 /// Where the guest keeps [`SCRIPT`].
 pub const PROGRAM: &str = "/usr/local/sbin/capve-haproxy";
+pub use machine::machine_spec;

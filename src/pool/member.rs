@@ -61,7 +61,7 @@ pub enum Phase {
     Leaving,
     /// Its replacement has been asked for. The machine controller has paced that already.
     Condemned,
-    /// A health check has failed it, or it has stalled.
+    /// A health check has failed it, its VM is gone, or it has stalled.
     Unhealthy,
     /// It will never serve, but is kept or waits out its pause.
     Failed,
@@ -99,10 +99,8 @@ impl Member {
         let is_spared = annotated(capi::SKIP_REMEDIATION_ANNOTATION)
             || capi::is_paused(object, None)
             || machine.is_some_and(|machine| capi::is_paused(machine, None));
-        let may_stall = !has_started
-            && !is_spared
-            && object.spec.settings.on_failure != Some(OnFailure::Keep)
-            && reason.is_some_and(another_may_do_better);
+        let is_kept = object.spec.settings.on_failure == Some(OnFailure::Keep);
+        let may_stall = !has_started && !is_spared && !is_kept && reason.is_some_and(another_may_do_better);
         let deadline = blueprint.and_then(|blueprint| blueprint.patience).filter(|_| may_stall);
         let deadline = deadline.map(|(patience, earliest)| after(created.max(earliest), patience));
         let failed_check = condition("HealthCheckSucceeded", "False")
@@ -114,6 +112,7 @@ impl Member {
             _ if is_deleting => Phase::Leaving,
             _ if !is_spared && annotated(capi::REMEDIATE_ANNOTATION) => Phase::Condemned,
             _ if !is_spared && failed_check.is_some() => Phase::Unhealthy,
+            Some(Reason::VMNotFound) if !is_spared && !is_kept => Phase::Unhealthy,
             _ if deadline.is_some_and(|deadline| deadline <= now) => Phase::Unhealthy,
             Some(Reason::BootstrapFailed) => Phase::Failed,
             _ if !has_started => Phase::Pending,
@@ -166,9 +165,7 @@ fn another_may_do_better(reason: Reason) -> bool {
 }
 
 fn state(object: &PveMachine, kind: ConditionType) -> Option<State> {
-    let Condition { reason, message, .. } = find(&object.status.as_ref()?.conditions, kind)?;
-    let detail = message.strip_prefix(&format!("{reason}: ")).unwrap_or(message);
-    Some(State::new(reason.parse().ok()?, detail))
+    State::of(find(&object.status.as_ref()?.conditions, kind)?)
 }
 
 fn words_of(condition: &Condition) -> &str {

@@ -7,12 +7,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Member;
-use crate::vm::time::{after, back_off, between};
+use crate::vm::time::{RUN, after, between, replacement_pause};
 
-const FIRST_PAUSE: Duration = Duration::from_secs(15);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
-/// Replacements further apart than this have nothing to do with one another.
-const RUN: Duration = Duration::from_secs(60 * 60);
 /// So that a member's name fits a hostname.
 const MAX_STEM: usize = 47;
 
@@ -51,7 +47,7 @@ impl Record {
 
     /// How long unhealthy members have yet to wait.
     pub fn pause(&self, now: Timestamp) -> Duration {
-        let pause = back_off(self.rounds, FIRST_PAUSE, LONGEST_PAUSE);
+        let pause = replacement_pause(self.rounds);
         // A clock that was set back must not hold replacements up.
         self.last_round.filter(|at| *at <= now).map_or(Duration::ZERO, |at| between(now, after(at, pause)))
     }

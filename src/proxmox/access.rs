@@ -75,7 +75,7 @@ pub(super) fn explain(token: &str, major: Option<u32>, request: &Request, refusa
     match named.or_else(|| implied(request)) {
         // Anything longer than names is a rule that no role of ours mends, such as one on tags.
         Some((path, privilege)) if path.starts_with('/') && !privilege.contains(' ') => {
-            Denial { token: token.into(), major, path, privilege: privilege.into() }.to_string()
+            Denial { token: token.into(), major, path, privilege: privilege.into(), role: None }.to_string()
         }
         _ => format!(
             "the token {token} may not {} {} ({refusal}); `capve doctor` checks its privileges",

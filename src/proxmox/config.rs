@@ -55,6 +55,11 @@ impl VmConfig {
         BUSES.into_iter().chain(["efidisk", "tpmstate"]).flat_map(on).collect()
     }
 
+    pub fn has_agent(&self) -> bool {
+        let mut parts = self.get("agent").unwrap_or_default().split(',');
+        parts.any(|part| matches!(part.trim_start_matches("enabled="), "1" | "on" | "yes" | "true"))
+    }
+
     /// The first disk in the boot order, else the first disk.
     pub fn root_disk(&self) -> Option<Drive> {
         let boot = self.properties("boot");

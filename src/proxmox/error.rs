@@ -50,6 +50,8 @@ pub enum ErrorKind {
     /// The guest agent runs, but this call is turned off in it.
     AgentBlocked,
     NoSuchFile,
+    /// Any other error of the guest agent's own.
+    AgentFailed,
     Other,
 }
 
@@ -87,6 +89,12 @@ impl Error {
         }
     }
 
+    /// Whether Proxmox did its part, and it is the guest that is off, silent or refusing.
+    pub fn is_of_guest(&self) -> bool {
+        use ErrorKind::*;
+        matches!(self.kind, AgentSilent | AgentBlocked | AgentFailed | NoSuchFile)
+    }
+
     /// Whether the error is about reaching Proxmox at all, and says nothing of the thing asked for.
     pub fn is_outage(&self) -> bool {
         use ErrorKind::*;
@@ -115,7 +123,7 @@ fn classify(text: &str) -> ErrorKind {
         } else if has(&["No such file or directory", "cannot find the file", "cannot find the path"]) {
             NoSuchFile
         } else {
-            Other
+            AgentFailed
         };
     }
     // Every part of a pattern must be there: "does not exist" alone is said of pools and volumes too.
@@ -160,7 +168,7 @@ mod tests {
         for (text, kind) in [
             ("Configuration file 'nodes/pve1/qemu-server/100.conf' does not exist", NotOnHost),
             ("volume 'local:iso/a.iso' does not exist", Other),
-            ("Agent error: PID ld does not exist", Other),
+            ("Agent error: PID ld does not exist", AgentFailed),
             ("Agent error: Configuration file 'a.conf' does not exist, no quorum", Other),
             ("Agent error: failed to open file '/a' (mode: 'r'): No such file or directory", NoSuchFile),
             (

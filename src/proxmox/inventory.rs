@@ -10,6 +10,8 @@ use super::{Client, Host, Properties, Request, Result, VmRef, Vmid, scalar};
 pub struct Inventory {
     pub hosts: BTreeMap<Host, HostRow>,
     pub vms: BTreeMap<Vmid, VmRow>,
+    /// In seconds, of the VMs that run. They are apart from the rows, which stay equal while nothing happens.
+    pub uptimes: BTreeMap<Vmid, u64>,
     /// One row for each storage on each host.
     pub storages: Vec<StorageRow>,
 }
@@ -30,6 +32,7 @@ pub struct VmRow {
     pub name: Option<String>,
     /// `None` where there is no sample: a new VM, or a dead host.
     pub running: Option<bool>,
+    /// A VM's size, or what a container uses: that one's size is only a limit.
     pub memory: u64,
     pub tags: Vec<String>,
     pub lock: Option<String>,
@@ -83,6 +86,10 @@ struct Resource {
     maxmem: Option<u64>,
     #[serde(deserialize_with = "scalar::number")]
     maxcpu: Option<u64>,
+    #[serde(deserialize_with = "scalar::number")]
+    mem: Option<u64>,
+    #[serde(deserialize_with = "scalar::number")]
+    uptime: Option<u64>,
     storage: Option<String>,
     #[serde(deserialize_with = "scalar::flag")]
     shared: bool,
@@ -123,11 +130,13 @@ impl Inventory {
                     is_template: row.template,
                     name: row.name,
                     running: status.map(|status| status != "stopped"),
-                    memory: row.maxmem.unwrap_or(0),
+                    memory: if row.kind == "lxc" { row.mem } else { row.maxmem }.unwrap_or(0),
                     tags: scalar::split_list(&row.tags.unwrap_or_default()),
                     lock: row.lock,
                     ha: row.hastate,
                 };
+                self.uptimes
+                    .extend(row.uptime.filter(|_| vm.running == Some(true)).map(|uptime| (vmid, uptime)));
                 self.vms.insert(vmid, vm);
             }
             "storage" => self.storages.push(StorageRow {

@@ -107,7 +107,7 @@ static ROLES: [Role; 12] = [
     )
     .only_on(9)
     .only_for(Feature::LoadBalancer),
-    Role::new("CapveTemplates", Scope::Templates, "clone templates", &["VM.Clone"]),
+    Role::new("CapveTemplates", Scope::Templates, "clone templates", &["VM.Audit", "VM.Clone"]),
     Role::new("CapveHosts", Scope::Hosts, "see each host's memory and CPUs", &["Sys.Audit"]),
     Role::new("CapveDownloads", Scope::Hosts, "have a host download an image", &["Sys.AccessNetwork"])
         .only_for(Feature::Images),
@@ -163,21 +163,34 @@ pub struct Denial {
     pub path: String,
     /// One name, or several as Proxmox joins them: alternatives with `|`, else with commas.
     pub privilege: String,
+    /// What it is needed for, where more than the privilege is known.
+    pub role: Option<&'static Role>,
 }
 
 impl Denial {
+    fn role(&self) -> Option<&'static Role> {
+        self.role.or_else(|| role_with(&self.privilege))
+    }
+
     pub fn problem(&self) -> String {
         let Self { token, path, privilege, .. } = self;
-        let purpose = role_with(privilege).map(|role| format!(", needed to {}", role.purpose));
+        let purpose = self.role().map(|role| {
+            // The mend opens every VM to the token, which is wrong for one that is meant to stay in its pool.
+            let is_wide = role.scope == Scope::OurVms && path.starts_with("/vms");
+            let pool = if is_wide { " (if it is confined to a pool, set resourcePool instead)" } else { "" };
+            format!(", needed to {}{pool}", role.purpose)
+        });
         format!("the token {token} lacks {privilege} on {path}{}", purpose.unwrap_or_default())
     }
 
     /// The command that grants it. An entry in Proxmox's access list hides whatever its path inherited,
     /// so this grants all that we need on the path, or mending one privilege could take away others.
     pub fn mend(&self) -> String {
-        let role = role_with(&self.privilege);
+        let role = self.role();
         // The next VM will have another id, and may be on another host.
         let root = ["/vms", "/nodes", "/storage"].into_iter().find(|root| self.path.starts_with(root));
+        let is_one_template = self.path != "/vms" && role.is_some_and(|role| role.scope == Scope::Templates);
+        let root = root.filter(|_| !is_one_template);
         let path = root.filter(|root| *root != "/storage").unwrap_or(&self.path);
         let major = role.and_then(|role| role.only_on).or(self.major.map(|major| major.clamp(8, 9)));
         let beside = ROLES.iter().filter(|other| {
@@ -248,7 +261,14 @@ mod tests {
     }
 
     fn mend(token: &str, path: &str, privilege: &str) -> String {
-        Denial { token: token.into(), major: None, path: path.into(), privilege: privilege.into() }.mend()
+        Denial {
+            token: token.into(),
+            major: None,
+            path: path.into(),
+            privilege: privilege.into(),
+            role: None,
+        }
+        .mend()
     }
 
     #[test]
@@ -262,6 +282,12 @@ mod tests {
             assert!(command.contains(privilege), "{command}");
         }
         assert!(!command.contains("Unrestricted") && !command.contains("VM.Monitor"), "{command}");
+    }
+
+    #[test]
+    fn a_mend_for_a_template_opens_no_other_vm() {
+        let command = mend("a@pve!b", "/vms/9000", "VM.Clone");
+        assert!(command.contains("--privs VM.Audit,VM.Clone; pveum acl modify /vms/9000 "), "{command}");
     }
 
     #[test]

@@ -42,6 +42,7 @@ pub(super) fn client_config(trust: &Trust) -> Result<ClientConfig, Error> {
         chain: WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider.clone()).build().ok(),
         fingerprints: trust.fingerprints.clone(),
         insecure: trust.insecure,
+        has_own_roots: !trust.roots.is_empty(),
         algorithms: provider.signature_verification_algorithms,
     };
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
@@ -52,6 +53,7 @@ pub(super) fn client_config(trust: &Trust) -> Result<ClientConfig, Error> {
 struct Verifier {
     /// `None` where there is no CA to go by.
     chain: Option<Arc<WebPkiServerVerifier>>,
+    has_own_roots: bool,
     fingerprints: Vec<Fingerprint>,
     insecure: bool,
     algorithms: WebPkiSupportedAlgorithms,
@@ -77,6 +79,9 @@ impl ServerCertVerifier for Verifier {
         {
             Some(Ok(verified)) => return Ok(verified),
             None if !self.fingerprints.is_empty() => "it has none of the given fingerprints".to_owned(),
+            Some(Err(Error::InvalidCertificate(CertificateError::UnknownIssuer))) if self.has_own_roots => {
+                "the given CA did not sign it; for a certificate from a public CA, give none".to_owned()
+            }
             None | Some(Err(Error::InvalidCertificate(CertificateError::UnknownIssuer))) => {
                 "no known CA signed it".to_owned()
             }

@@ -109,9 +109,10 @@ impl Client {
         self.call(request.vm(vm)).await
     }
 
-    /// Also takes the VM out of HA and backup jobs. Disks that the config does not name are left:
+    /// Also takes the VM out of HA and backup jobs. Disks that the config does not name go only with `strays`:
     /// they may be what an earlier holder of the VMID chose to keep.
-    pub async fn destroy(&self, vm: &VmRef) -> Result<Upid> {
-        self.call(Request::new(Method::DELETE, "/nodes/{node}/qemu/{vmid}").vm(vm).param("purge", 1)).await
+    pub async fn destroy(&self, vm: &VmRef, strays: bool) -> Result<Upid> {
+        let request = Request::new(Method::DELETE, "/nodes/{node}/qemu/{vmid}").vm(vm).param("purge", 1);
+        self.call(request.param("destroy-unreferenced-disks", u8::from(strays))).await
     }
 }

@@ -26,6 +26,13 @@ pub(super) fn extend(mut config: Object, seed: &Seed) -> Result<Vec<u8>, Error> 
         Some("3") => ("overwrite", json!(true)),
         _ => return Err(Error::Ignition("ignition.version must be 2.x or 3.x")),
     };
+    // Ignition drops all of a config that names a replacement, our files included. RKE2's gzipped data does.
+    if let Some(sources) = config["ignition"].get_mut("config").and_then(Value::as_object_mut)
+        && sources.get("replace").is_some_and(|other| other["source"].is_string())
+    {
+        let other = sources.remove("replace");
+        sources.insert(if key == "overwrite" { "merge" } else { "append" }.into(), json!([other]));
+    }
     let storage = member(&mut config, "storage", json!({}))
         .as_object_mut()
         .ok_or(Error::Ignition("storage must be an object"))?;

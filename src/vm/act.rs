@@ -43,6 +43,6 @@ pub(super) async fn act(client: &Client, call: &Call, iso: &[u8]) -> Result<Opti
         Call::Upload(seed, _) => client.upload_iso(&seed.host, &seed.volume, iso).await.map(Some),
         Call::DeleteVolume(host, volume) => client.delete_volume(host, volume).await,
         Call::Power(vm, power) => client.power(vm, *power).await.map(Some),
-        Call::Destroy(vm) => client.destroy(vm).await.map(Some),
+        Call::Destroy { vm, strays } => client.destroy(vm, *strays).await.map(Some),
     }
 }

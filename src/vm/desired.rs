@@ -131,7 +131,7 @@ fn timeout(field: &str, given: Option<Span>, default: Duration) -> Result<Durati
 }
 
 /// An object's name as one DNS label. A long one keeps its end, where Cluster API puts what is unique.
-fn hostname(name: &str) -> String {
+pub(super) fn hostname(name: &str) -> String {
     const MAX: usize = 63;
     const TAIL: usize = 20;
     let label = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");

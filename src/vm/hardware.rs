@@ -60,12 +60,16 @@ impl Hardware {
             sockets: cpu.sockets.or(cpu.cores.map(|_| 1)),
             cpu_model: cpu
                 .model
-                .map(|model| model.to_string())
+                .map(|model| cpu_model(model.as_str()))
                 .or(from_image.then(|| "x86-64-v2-AES".into())),
             memory: optional("memory.size", memory.size)?.or(from_image.then_some(4 * GIB)),
             balloon: optional("memory.minimum", memory.minimum)?,
             firmware: settings.firmware,
-            machine_type: settings.machine_type.as_ref().map(Name::to_string),
+            machine_type: settings
+                .machine_type
+                .as_ref()
+                .map(|name| machine_type(name.as_str()))
+                .transpose()?,
             storage: settings.storage.as_ref().map(Name::to_string),
             root_size: optional("rootDisk.size", root.size)?.or(from_image.then_some(20 * GIB)),
             root_format: root.format,
@@ -107,6 +111,21 @@ impl Hardware {
             return Err("pciDevices.pcie needs machineType: q35".into());
         }
         Ok(())
+    }
+}
+
+/// Proxmox minds the case of a CPU model, and these are the ones that people type from memory.
+fn cpu_model(given: &str) -> String {
+    let usual = ["host", "max", "kvm64", "qemu64", "x86-64-v2", "x86-64-v2-AES", "x86-64-v3", "x86-64-v4"];
+    usual.into_iter().find(|model| model.eq_ignore_ascii_case(given)).unwrap_or(given).to_owned()
+}
+
+/// Also takes the names that Proxmox's web interface shows.
+fn machine_type(given: &str) -> Result<String, String> {
+    match given.to_ascii_lowercase() {
+        name if name == "i440fx" => Ok("pc".into()),
+        name if ["pc", "q35", "virt"].iter().any(|family| name.starts_with(family)) => Ok(name),
+        _ => Err(format!("machineType: {given} is none; use q35, pc, or a version such as pc-q35-9.0")),
     }
 }
 
@@ -238,6 +257,7 @@ pub fn seed_drive(config: &VmConfig) -> String {
         .filter(|key| config.get(key).is_none())
         .map(str::to_owned);
     let existing = config.drives().into_iter().filter(Drive::is_cdrom).map(|drive| drive.key);
+    let existing = existing.filter(|key| preferred.is_none() || key.starts_with("scsi"));
     existing.chain(free).chain(free_keys(config, "sata")).next().unwrap_or_default()
 }
 

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::record::{Op, Origin, Presence, Record, Share, Stage};
+use jiff::Timestamp;
+
+use super::record::{Boot, Op, Origin, Presence, Record, Share, Stage};
 use crate::proxmox::{Host, VmRef, Volid};
 
 /// Claims by machine. It is derived from the records, and so can be rebuilt.
@@ -11,6 +13,8 @@ pub struct Ledger {
     claims: BTreeMap<String, Claim>,
     /// The machines that wait until their host has fewer disks to copy.
     queue: BTreeMap<String, Host>,
+    /// The Clusters whose machines have been entered from a cache.
+    surveyed: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +27,8 @@ pub struct Claim {
     pub making: bool,
     pub image: Option<Volid>,
     pub downloading: bool,
+    /// When it was last known to be ours, if it runs.
+    pub proved_at: Option<Timestamp>,
 }
 
 impl Ledger {
@@ -40,16 +46,29 @@ impl Ledger {
             making: vm.discard.is_none() && vm.stage == Stage::Placed,
             image,
             downloading: vm.request.as_ref().is_some_and(|request| request.op == Op::Download),
+            proved_at: vm.boot.as_ref().and_then(Boot::running_as_of),
         };
         self.queue.remove(&record.owner);
         self.claims.insert(record.owner.clone(), claim);
     }
 
-    /// Enters a record from a cache, which must not overwrite what a pass has entered.
-    pub fn enter_if_unknown(&mut self, record: &Record) {
-        if !self.claims.contains_key(&record.owner) {
-            self.enter(record);
+    /// Enters a Cluster's records from a cache, once. They must not overwrite what a pass has entered.
+    pub fn survey(&mut self, cluster: String, records: impl FnOnce() -> Vec<Record>) {
+        if self.surveyed.insert(cluster) {
+            for record in records() {
+                if !self.claims.contains_key(&record.owner) {
+                    self.enter(&record);
+                }
+            }
         }
+    }
+
+    /// Has a machine that is held up give its turn at copying to others. Says whether it had one.
+    pub fn stand_aside(&mut self, owner: &str) -> bool {
+        self.claims.get_mut(owner).is_some_and(|claim| {
+            claim.downloading = false;
+            std::mem::take(&mut claim.making)
+        })
     }
 
     /// Enters a download that is planned, and not yet in the record.
@@ -59,7 +78,15 @@ impl Ledger {
 
     /// Enters a VM that a dry run has placed.
     pub fn suppose(&mut self, at: VmRef, share: Share) {
-        let claim = Claim { at, share, active: true, making: false, image: None, downloading: false };
+        let claim = Claim {
+            at,
+            share,
+            active: true,
+            making: false,
+            image: None,
+            downloading: false,
+            proved_at: None,
+        };
         self.claims.insert(claim.at.to_string(), claim);
     }
 

@@ -9,7 +9,7 @@ use crate::{
     api::{
         PveClusterSpec,
         machine::Settings,
-        names::{Ip, Name},
+        names::Ip,
         network::{Interface, Route},
     },
     proxmox::{GuestInterface, Params, Properties, VmConfig},
@@ -149,14 +149,16 @@ impl Nic {
         let Interface { bridge, vlan, mtu, model, .. } = &self.spec;
         let existing = existing.cloned().unwrap_or_default();
         let (old_model, mac) = existing.model_and_mac().unzip();
-        let model = model.as_ref().map(Name::as_str).or(old_model).unwrap_or("virtio");
+        let model = model.as_ref().map(|model| model.as_str().to_ascii_lowercase());
+        let model = model.as_deref().or(old_model).unwrap_or("virtio");
         let mut device = existing
             .clone()
             .without(old_model.unwrap_or_default())
             .with_main("model", model)
             .with_if("macaddr", mac);
         // The template's VLAN belongs to the template's bridge.
-        if let Some(bridge) = bridge {
+        if let Some(bridge) = bridge.as_ref().filter(|bridge| existing.get("bridge") != Some(bridge.as_str()))
+        {
             device = device.without("tag").with("bridge", bridge);
         } else if existing.get("bridge").is_none() {
             device = device.with("bridge", DEFAULT_BRIDGE);

@@ -185,7 +185,7 @@ fn template_for<'a>(
 ) -> Result<&'a Vm, State> {
     let template = source::copy_for(host, copies, inventory).ok_or_else(|| {
         State::invalid(
-            "no copy of the template, whose volumes (ISOs included) are on storage that is not shared",
+            "no copy of the template, whose volumes (ISOs included) are on storage that is not shared, or that the token cannot see",
         )
     })?;
     if template.config.root_disk().is_none() {
@@ -214,7 +214,9 @@ fn check_size(
             if percent > 0 && load.memory.saturating_add(memory) > total.saturating_mul(percent) / 100 =>
         {
             let [used, memory, total] = [load.memory, memory, total].map(show_size);
-            Err(full(format!("{used} of memory in use + {memory} wanted is above {percent}% of {total}")))
+            Err(full(format!(
+                "{used} of memory in use + {memory} wanted is above {percent}% of {total} (placement.maxMemoryPercent)"
+            )))
         }
         _ => Ok(()),
     }

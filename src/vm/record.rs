@@ -88,6 +88,15 @@ pub struct Attempt {
     pub discard: Option<Discard>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shutdown_at: Option<Timestamp>,
+    /// When a stop last succeeded. Under HA that only means that it is queued.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_at: Option<Timestamp>,
+    /// A task that was making a disk died, and may have left one that the config does not name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stray_disks: bool,
+    /// We have destroyed it, so whatever has its VMID now is another's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub destroyed: bool,
 }
 
 /// How far an attempt has come. It never goes back.
@@ -236,6 +245,9 @@ pub enum Discard {
 pub struct Boot {
     pub at: Timestamp,
     pub seen: Seen,
+    /// When it was last proved ours after a later power-on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proved_at: Option<Timestamp>,
     /// The MAC addresses of its NICs, by which the guest's own addresses are told from a CNI's.
     #[serde(default)]
     pub macs: Vec<String>,
@@ -255,9 +267,17 @@ pub struct Boot {
     pub accepted: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub timed_out: bool,
+    /// It had a Node before it had a verdict. The Machine forgets that for a moment in a move.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub had_node: bool,
 }
 
 impl Boot {
+    /// A time at which the VM was ours and running, if it still seems to run.
+    pub fn running_as_of(&self) -> Option<Timestamp> {
+        (self.seen.presence == Presence::Running).then(|| self.proved_at.unwrap_or(self.at))
+    }
+
     pub fn verdict(&self) -> Verdict {
         self.report.as_ref().map_or(Verdict::Pending, |report| report.verdict)
     }
@@ -352,7 +372,7 @@ impl Record {
     }
 
     pub fn provider_id(&self) -> String {
-        format!("{PROVIDER_ID_PREFIX}{}", self.uuid)
+        provider_id(self.uuid)
     }
 
     pub fn boot(&self) -> Option<&Boot> {
@@ -363,6 +383,10 @@ impl Record {
     pub fn attempt_number(&self) -> u32 {
         self.failures.as_ref().map_or(0, |failures| failures.count).saturating_add(1)
     }
+}
+
+pub fn provider_id(uuid: Uuid) -> String {
+    format!("{PROVIDER_ID_PREFIX}{uuid}")
 }
 
 pub fn uuid_of(provider_id: &str) -> Option<Uuid> {
@@ -393,7 +417,17 @@ impl Attempt {
             boot: None,
             discard: None,
             shutdown_at: None,
+            stopped_at: None,
+            stray_disks: false,
+            destroyed: false,
         }
+    }
+
+    /// Its static addresses, then those that only the guest knows. It has none until it has booted.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        let Some(boot) = &self.boot else { return Vec::new() };
+        let leased: Vec<_> = self.leases.iter().map(|lease| lease.address.addr()).collect();
+        leased.iter().chain(boot.addresses.iter().filter(|ip| !leased.contains(ip))).copied().collect()
     }
 
     pub fn reach(&mut self, stage: Stage) {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{ledger::Ledger, ownership::Vm, time::between};
-use crate::proxmox::{Client, Credentials, ErrorKind, Inventory, Limits, Result, VmRef};
+use crate::proxmox::{Client, Credentials, ErrorKind, Inventory, Limits, Result, VmRef, Vmid};
 
 /// How often the inventory is read. With its own lag, that shows drift within 30 s.
 pub const INVENTORY_PERIOD: Duration = Duration::from_secs(12);
@@ -88,6 +88,16 @@ impl Sites {
         Ok(site)
     }
 
+    /// Lets others have the turn of a machine that is paused or in trouble.
+    pub fn stand_aside(&self, owner: &str) {
+        for shared in self.by_urls.lock().values() {
+            let mut ledger = shared.ledger.lock();
+            if ledger.stand_aside(owner) {
+                ledger.call_next().iter().for_each(|next| (self.environment.wake)(next));
+            }
+        }
+    }
+
     /// Drops the claim of a machine whose object is gone.
     pub fn forget(&self, owner: &str) {
         self.by_urls.lock().values().for_each(|shared| shared.ledger.lock().forget(owner));
@@ -107,6 +117,15 @@ pub struct Site {
 pub struct Snapshot {
     pub inventory: Inventory,
     pub taken_at: Timestamp,
+}
+
+impl Snapshot {
+    /// Whether the VM has been powered on since `time`. If so, it may be another with the same VMID and name.
+    pub fn started_after(&self, vmid: Vmid, time: Timestamp) -> bool {
+        // Uptimes are in whole seconds.
+        let uptime = self.inventory.uptimes.get(&vmid);
+        uptime.is_some_and(|uptime| between(time, self.taken_at).as_secs() > *uptime + 1)
+    }
 }
 
 #[derive(Default)]
@@ -136,14 +155,17 @@ impl Site {
         cache.failure = read.as_ref().err().map(|error| (self.environment.now(), error.clone()));
         let snapshot = Arc::new(Snapshot { inventory: read?, taken_at: now });
         let old = cache.last.replace(snapshot.clone());
-        self.wake_changed(old.as_ref().map(|old| &old.inventory), &snapshot.inventory);
+        self.wake_changed(old.as_ref().map(|old| &old.inventory), &snapshot);
         Ok(snapshot)
     }
 
-    fn wake_changed(&self, old: Option<&Inventory>, new: &Inventory) {
-        let old = old.filter(|old| old.hosts == new.hosts);
+    fn wake_changed(&self, old: Option<&Inventory>, new: &Snapshot) {
+        let old = old.filter(|old| old.hosts == new.inventory.hosts);
         for (owner, claim) in self.ledger.lock().by_owner() {
-            if old.is_none_or(|old| old.vms.get(&claim.at.vmid) != new.vms.get(&claim.at.vmid)) {
+            let vmid = claim.at.vmid;
+            if old.is_none_or(|old| old.vms.get(&vmid) != new.inventory.vms.get(&vmid))
+                || claim.proved_at.is_some_and(|at| new.started_after(vmid, at))
+            {
                 (self.environment.wake)(owner);
             }
         }

@@ -1,7 +1,5 @@
 //! A machine's status, as a pure function of its record and of how the last pass ended.
 
-use std::net::IpAddr;
-
 use jiff::Timestamp;
 
 use super::{
@@ -21,6 +19,7 @@ pub struct Situation<'a> {
     pub record: &'a Record,
     /// `None` if the pass did not get that far, or the machine is being deleted.
     pub desired: Option<&'a Desired>,
+    pub check: BootstrapCheck,
     pub rest: &'a Rest,
     pub deleting: bool,
     pub now: Timestamp,
@@ -43,7 +42,7 @@ impl Situation<'_> {
         if let (Some(attempt), Some(boot)) = (attempt, boot) {
             status.initialization = Some(Initialization { provisioned: true });
             if let Some(desired) = self.desired {
-                status.addresses = addresses(desired, attempt, boot);
+                status.addresses = addresses(desired, attempt);
                 status.failure_domain = desired.hosts.domain_of(&attempt.at.host).map(str::to_owned);
                 status.bootstrap = self.report(desired, boot);
             }
@@ -126,7 +125,7 @@ impl Situation<'_> {
             (Verdict::Failed, _) => State::new(Reason::BootstrapFailed, said),
             (Verdict::Succeeded, _) => Reason::BootstrapSucceeded.into(),
             _ if boot.accepted => State::new(Reason::NodeJoined, said),
-            (_, Some(desired)) if desired.check == BootstrapCheck::None => Reason::BootstrapNotChecked.into(),
+            _ if self.check == BootstrapCheck::None => Reason::BootstrapNotChecked.into(),
             (_, desired) if boot.timed_out => {
                 let within =
                     desired.map(|desired| format!(" within {}", show_duration(desired.bootstrap_timeout)));
@@ -175,9 +174,8 @@ fn vm_status(attempt: &Attempt) -> VmStatus {
     VmStatus { id: attempt.at.vmid.0, host: attempt.at.host.to_string(), state: state.into(), name, lock, ha }
 }
 
-fn addresses(desired: &Desired, attempt: &Attempt, boot: &Boot) -> Vec<Address> {
-    let leased: Vec<IpAddr> = attempt.leases.iter().map(|lease| lease.address.addr()).collect();
-    let ips = leased.iter().chain(boot.addresses.iter().filter(|ip| !leased.contains(ip)));
+fn addresses(desired: &Desired, attempt: &Attempt) -> Vec<Address> {
+    let ips = attempt.addresses().into_iter();
     let ips = ips.map(|ip| Address { kind: AddressKind::InternalIp, address: ip.to_string() });
     [Address { kind: AddressKind::Hostname, address: desired.hostname.clone() }]
         .into_iter()

@@ -95,5 +95,9 @@ pub enum Call {
     Upload(SeedVolume, Seed),
     DeleteVolume(Host, Volid),
     Power(VmRef, Power),
-    Destroy(VmRef),
+    /// With `strays`, also the disks of that VMID which the config does not name.
+    Destroy {
+        vm: VmRef,
+        strays: bool,
+    },
 }

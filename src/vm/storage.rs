@@ -75,8 +75,9 @@ pub fn choose<'a>(
 }
 
 fn enable(storage: &StorageRow, content: &str) -> String {
+    let since = if content == "import" { " on Proxmox 8.4 or later" } else { "" };
     format!(
-        "run `pvesm set {} --content {},{content}`, or name another",
+        "run `pvesm set {} --content {},{content}`{since}, or name another",
         storage.name,
         storage.content.join(",")
     )

@@ -17,3 +17,16 @@ pub fn between(start: Timestamp, end: Timestamp) -> Duration {
 pub fn back_off(failures: u32, first: Duration, most: Duration) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(most)
 }
+
+/// Failures further apart than this have nothing to do with one another.
+pub const RUN: Duration = Duration::from_secs(60 * 60);
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
+
+/// How long the next replacement of a machine waits, after so many in one run.
+pub fn replacement_pause(replacements: u32) -> Duration {
+    if replacements == 0 {
+        Duration::ZERO
+    } else {
+        back_off(replacements, Duration::from_secs(15), LONGEST_PAUSE)
+    }
+}

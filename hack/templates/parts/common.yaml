@@ -18,6 +18,7 @@ controlPlaneEndpoint:
 region: "${PROXMOX_REGION:=pve}"
 hosts: ${ALLOWED_NODES?}
 resourcePool: ${PROXMOX_POOL?}
+seedStorage: ${PROXMOX_FILE_STORAGE?}
 #insert cluster-options
 
 #define machine

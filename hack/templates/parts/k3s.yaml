@@ -50,8 +50,7 @@ preK3sCommands:
 files:
   - path: /run/ssh-keys
     permissions: "0600"
-    content: |
-      ${VM_SSH_KEYS}
+    content: "${VM_SSH_KEYS}"
 
 #define worker-config-kind
 kind: KThreesConfigTemplate

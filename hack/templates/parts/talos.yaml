@@ -7,6 +7,7 @@ version: ${KUBERNETES_VERSION:=v1.34.3}
 image:
   url: "${IMAGE_URL:=https://factory.talos.dev/image/ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515/v1.11.5/nocloud-amd64.qcow2}"
   checksum: ${IMAGE_CHECKSUM?}
+  storage: ${PROXMOX_FILE_STORAGE?}
 
 #define machine-options
 installGuestAgent: false

@@ -3,10 +3,12 @@
 use super::{Case, Ruling};
 use crate::api::report::Verdict::{Failed, Pending, Succeeded, Unknown};
 use crate::api::report::{Cause, Verdict};
+use crate::bootstrap::cloud_init::Error;
+use crate::bootstrap::diagnosis::stops_commands;
 use crate::bootstrap::evidence::File;
 use crate::bootstrap::finding::Finding;
 use crate::bootstrap::payload::{Distribution, Sentinel};
-use crate::bootstrap::{history, kubeadm, log};
+use crate::bootstrap::{Format, history, kubeadm, log};
 
 impl Case<'_> {
     /// On a full disk cloud-init gets to its end and cannot write the result.
@@ -39,15 +41,7 @@ impl Case<'_> {
         }
         let finding = self.root_cause();
         let cause = finding.as_ref().and_then(|finding| finding.cause);
-        let data_unused = matches!(
-            cause,
-            Some(
-                Cause::UserDataNotParsed
-                    | Cause::UserDataNotRecognized
-                    | Cause::TemplateError
-                    | Cause::SeedNotFound
-            )
-        );
+        let data_unused = finding.as_ref().is_some_and(|finding| self.left_data_unused(finding));
         if let Some(service) = service.filter(|_| !data_unused) {
             return self.awaiting_node(service);
         }
@@ -61,9 +55,14 @@ impl Case<'_> {
             return (Unknown, finding.warn(["an earlier boot may have completed the bootstrap".to_owned()]));
         }
         let payload = self.subject.payload;
-        let in_error = !self.outcome.errors.is_empty() || !self.evidence.has(File::Result);
+        let in_error = self.is_in_error();
+        // Outside a phase it may be a helper that failed, such as `kubeadm version || install`.
+        let kubeadm_failed = kubeadm::failure(&boot.output).is_some()
+            && (payload.sentinel() == Sentinel::ByCommands
+                || kubeadm::failed_in_phase(&boot.output)
+                || in_error && !self.subject.node_joined);
         let proven = match payload.sentinel() {
-            _ if kubeadm::failure(&boot.output).is_some() => payload.sentinel() != Sentinel::InBackground,
+            _ if kubeadm_failed => payload.sentinel() != Sentinel::InBackground,
             Sentinel::ByCommands => !(self.subject.node_joined && data_unused),
             _ if self.subject.node_joined => false,
             Sentinel::InBackground => data_unused,
@@ -71,6 +70,32 @@ impl Case<'_> {
             Sentinel::Undetermined => data_unused || in_error || self.evidence.has(File::Placeholder),
         };
         (if proven { Failed } else { Unknown }, finding)
+    }
+
+    /// cloud-init warns of vendor-data, and of one part among several, in the same words as of all the data.
+    fn left_data_unused(&self, finding: &Finding) -> bool {
+        let was_used =
+            self.evidence.has(File::Placeholder) || self.outcome.errors.iter().any(Error::is_of_commands);
+        match finding.cause {
+            _ if was_used => false,
+            Some(Cause::UserDataNotRecognized) if self.subject.payload.format() == Format::CloudInit => {
+                self.log.last.output.is_empty() && !finding.message.contains("unknown content-type")
+            }
+            Some(
+                Cause::UserDataNotParsed
+                | Cause::UserDataNotRecognized
+                | Cause::TemplateError
+                | Cause::SeedNotFound,
+            ) => true,
+            _ => false,
+        }
+    }
+
+    /// Where a Node may yet come, a module such as `ntp` that failed proves nothing.
+    fn is_in_error(&self) -> bool {
+        let awaits_node = self.subject.running_for.is_some();
+        let counts = |error: &Error| !awaits_node || error.is_of_commands() || stops_commands(error);
+        self.outcome.errors.iter().any(counts) || !self.evidence.has(File::Result)
     }
 
     fn root_cause(&self) -> Option<Finding> {
@@ -98,13 +123,22 @@ impl Case<'_> {
         let output = &self.log.last.output;
         let verdict = match self.subject.payload.sentinel() {
             Sentinel::ByCommands
-                if self.subject.node_joined || kubeadm::sentinel_unwritable(output).is_some() =>
+                if self.subject.node_joined
+                    || kubeadm::sentinel_unwritable(output).is_some()
+                    || self.history.may_have_joined_before() =>
             {
                 Unknown
             }
             Sentinel::ByCommands => Failed,
             Sentinel::InBackground => self.undecided(),
             Sentinel::Undetermined if self.evidence.has(File::Placeholder) => Unknown,
+            Sentinel::NotWritten if !self.subject.payload.is_plain() => {
+                let verdict = if self.subject.node_joined { Unknown } else { self.waiting_for_node() };
+                return (
+                    verdict,
+                    Finding::plain("cloud-init finished, and only a Node can show that kubeadm joined"),
+                );
+            }
             Sentinel::Undetermined | Sentinel::NotWritten => {
                 let complaints = self.diagnosis.complaints();
                 return (Succeeded, Finding::plain("cloud-init finished without errors").warn(complaints));

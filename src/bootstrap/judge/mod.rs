@@ -138,6 +138,10 @@ impl Case<'_> {
             GuestError::Silent(_) if !self.wants_explanation() && !self.subject.node_joined => {
                 return (Pending, Finding::plain("waiting for the guest agent to answer"));
             }
+            // It has answered before, and a control-plane join can still fail after its Node has come.
+            GuestError::Silent(_) if self.subject.witness.boot_id.is_some() && !self.subject.overdue => {
+                (Pending, Cause::AgentUnreachable)
+            }
             GuestError::Silent(_) => (self.undecided(), Cause::AgentUnreachable),
             GuestError::Failed(_) => (self.undecided(), Cause::AgentFailed),
             GuestError::Blocked(_) => (Unknown, Cause::AgentBlocked),
@@ -229,6 +233,7 @@ impl Case<'_> {
         // The commands may yet retry, so an error is named but proves nothing.
         let settled = !kubeadm::is_retrying(&boot.output) && !kubeadm::succeeded(&boot.output);
         let trouble = kubeadm::failure(&boot.output).is_some() && settled
+            || self.diagnosis.cloud_init_ran_out_of_space()
             || self.subject.overdue && self.diagnosis.full_disk().is_some();
         if let Some(finding) = self.diagnosis.root_cause().filter(|_| trouble) {
             return (

@@ -224,3 +224,29 @@ fn a_full_disk_that_left_no_room_to_say_so() {
     let guest = Fake::running("filling").with(File::Placeholder, "").with(File::BootFinished, "");
     expect(guest.report(), Failed, DiskFull, "no space left on device");
 }
+
+#[test]
+fn an_endpoint_that_refuses_is_named_whatever_was_said_of_the_network() {
+    let error = "error execution phase preflight: couldn't validate the identity of the API Server: \
+                 dial tcp 192.168.1.10:6443: connect: connection refused";
+    let status =
+        json!({"v1": {"init": {"recoverable_errors": {"WARNING": ["Failed to rename devices: busy"]}}}});
+    let data = format!(
+        "{KUBEADM_DATA}write_files:\n- path: /run/k.yaml\n  content: |\n    certSANs:\n    - 192.168.1.10\n"
+    );
+    let report = Fake::finished(error).with(File::Status, status.to_string()).report_on(&data, |_| {});
+    expect(report, Verdict::Failed, Cause::KubeadmEndpointUnreachable, "192.168.1.10:6443");
+}
+
+#[test]
+fn a_kubeadm_too_new_for_the_cluster() {
+    let error = "error execution phase preflight: unable to fetch the kubeadm-config ConfigMap: this version of \
+                 kubeadm only supports deploying clusters with the control plane version >= 1.33.0";
+    expect(Fake::finished(error).report(), Verdict::Failed, Cause::KubeadmConfigInvalid, "only supports");
+}
+
+#[test]
+fn a_disk_that_stops_cloud_init_itself_is_named_before_the_deadline() {
+    let guest = Fake::running("OSError: [Errno 28] No space left on device");
+    expect(guest.report(), Verdict::Pending, Cause::DiskFull, "No space left");
+}

@@ -258,3 +258,85 @@ fn guests_without_cloud_init() {
         "",
     );
 }
+
+fn in_controller(subject: &mut Subject<'_>) {
+    (subject.instance_id, subject.running_for) = (Some("ours"), Some(Duration::from_secs(60)));
+}
+
+fn warned(warning: &str, output: &str) -> Fake {
+    let status = json!({"v1": {"init": {"recoverable_errors": {"WARNING": [warning]}}}});
+    Fake::finished(output).with(File::Status, status.to_string())
+}
+
+#[test]
+fn a_part_that_cloud_init_dropped_proves_nothing_of_the_rest() {
+    let data = "#cloud-config\nruncmd:\n  - curl https://example.com/join.sh | sh\n";
+    for warning in [
+        "Unhandled unknown content-type (text/foo) userdata: 'x'",
+        "Unhandled non-multipart (text/x-not-multipart) userdata: 'x'",
+    ] {
+        assert_ne!(warned(warning, "joining").report_on(data, in_controller).verdict, Failed);
+    }
+}
+
+#[test]
+fn without_a_sentinel_a_side_issue_fails_no_machine() {
+    let script = "#cloud-config\nruncmd:\n  - curl https://example.com/join.sh | sh\n";
+    let no_ntp = Fake::finished("joining").errors(&["('ntp', RuntimeError('No template found'))"]);
+    expect(no_ntp.report_on(script, in_controller), Unknown, CloudInitModuleFailed, "ntp");
+
+    let quiet =
+        "#cloud-config\nruncmd:\n  - kubeadm version || install\n  - kubeadm join >/var/log/join 2>&1\n";
+    let installed_late = Fake::finished("/var/lib/cloud/instance/scripts/runcmd: 2: kubeadm: not found");
+    expect(installed_late.report_on(quiet, in_controller), Unknown, KubeadmNotFound, "not found");
+    expect(Fake::finished("").report_on(quiet, in_controller), Pending, None, "only a Node");
+}
+
+#[test]
+fn commands_that_skip_a_join_made_in_an_earlier_boot_are_no_failure() {
+    let log = boot(4, "", "This node has joined the cluster:") + &boot(5, "", "");
+    assert_eq!(Fake::finished("").with(File::Log, log).report().verdict, Unknown);
+}
+
+#[test]
+fn a_node_that_renamed_itself_and_rebooted_is_no_stale_template() {
+    let guest =
+        Fake::rebooted("SHA256:abc root@old\nThis node has joined the cluster:").with(File::Hostname, "new");
+    expect(
+        guest.report_on(KUBEADM_DATA, |subject| subject.instance_id = Some("ours")),
+        Succeeded,
+        None,
+        "earlier boot",
+    );
+}
+
+#[test]
+fn a_module_that_failed_is_not_forgotten_in_a_reboot() {
+    let warning =
+        "2026-12-25 05:00:10,000 - util.py[WARNING]: Running module write_files (<module 'x'>) failed";
+    expect(
+        Fake::rebooted(warning).report_on(PLAIN_DATA, |_| {}),
+        Unknown,
+        CloudInitModuleFailed,
+        "write_files",
+    );
+}
+
+#[test]
+fn a_node_does_not_overrule_a_guest_that_missed_one_call() {
+    static HEARD: Witness = Witness { boot_id: Some(String::new()), troubled: false };
+    let busy = Fake::running("").failing(File::Result, GuestError::Silent("timeout".into()));
+    for (overdue, verdict) in [(false, Pending), (true, Unknown)] {
+        let report = busy.report_on(KUBEADM_DATA, |subject| {
+            (subject.witness, subject.node_joined, subject.overdue) = (&HEARD, true, overdue);
+        });
+        assert_eq!(report.verdict, verdict);
+    }
+}
+
+#[test]
+fn a_manifest_for_windows_nodes_makes_no_windows_guest() {
+    let manifest =
+        "write_files:\n-   path: /etc/ds.yaml\n    content: |\n      path: C:\\k\n      url: npipe:////x\n";
+    assert_eq!(Payload::new(format!("#cloud-config\n{manifest}").as_bytes()).format(), Format::CloudInit);
+}

@@ -164,3 +164,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_traced_test_does_not_show_what_it_compares() {
+    for line in ["+ [ -z hunter ]", "+ '[' hunter = x ']'", "++ [[ -n hunter ]]"] {
+        assert!(!Payload::unknown().redact(line).contains("hunter"), "{line}");
+    }
+}

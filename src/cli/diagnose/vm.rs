@@ -9,8 +9,6 @@ use crate::bootstrap::{self, Agent, Depth, Evidence, Format, GuestError, Payload
 use crate::proxmox::{Client, Credentials, ErrorKind, VmRef, VmRow, Vmid};
 use crate::vm::ownership::Marker;
 
-const MAX_USER_DATA_BYTES: usize = 8 << 20;
-
 pub(super) struct Vm {
     client: Client,
     at: VmRef,
@@ -56,7 +54,7 @@ impl Patient for Vm {
             let hint = format!("Start it, then look again: `qm start {vmid}` on {host}.");
             return Ok(unreadable("the VM is stopped, and only a running guest can be read", hint));
         }
-        if config.get("agent").is_none() {
+        if !config.has_agent() {
             let hint =
                 format!("Run `qm set {vmid} --agent 1` on {host}, then shut the VM down and start it again.");
             return Ok(unreadable("the VM has no guest agent configured", hint));
@@ -131,9 +129,9 @@ fn read_user_data(path: &Path) -> Result<Payload, Error> {
         Box::new(std::fs::File::open(path)?)
     };
     let mut bytes = Vec::new();
-    source.take(MAX_USER_DATA_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > MAX_USER_DATA_BYTES {
-        return Err(format!("larger than {} MiB, so not user-data", MAX_USER_DATA_BYTES >> 20).into());
+    source.take(bootstrap::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > bootstrap::MAX_BYTES {
+        return Err(format!("larger than {} MiB, so not user-data", bootstrap::MAX_BYTES >> 20).into());
     }
     if bytes.trim_ascii().is_empty() {
         eprintln!("capve: --user-data {} is empty, so the guest's own copy is used", path.display());

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
+use serde_json::json;
 
 use self::service::Health;
 pub(super) use self::service::Service;
@@ -61,7 +62,14 @@ pub async fn tend(
         Some(machine) if !spec::is_balancer(&machine) => {
             State::invalid(format!("loadBalancer: another PveMachine has its name, {name}"))
         }
-        Some(machine) => return keep(context, cluster, &settings, &machine, site, &wanted).await.map(Some),
+        Some(mut machine) => {
+            // A restore from a backup may have dropped it.
+            if machine.owner_references().is_empty() {
+                let change = json!({"metadata": {"ownerReferences": [cluster.controller_owner_ref(&())]}});
+                objects::patch(&api, &mut machine, change).await?;
+            }
+            return keep(context, cluster, &settings, &machine, site, &wanted).await.map(Some);
+        }
     };
     Ok(Some((state, None)))
 }

@@ -9,7 +9,7 @@ use crate::{
     api::{Reason, State},
     controllers::Next,
     load_balancer::{Command, Config, Reply},
-    proxmox::{Error, ErrorKind, VmRef},
+    proxmox::{Error, VmRef},
     vm::{Record, Site, time::between},
 };
 
@@ -63,7 +63,7 @@ impl Service {
     ) -> (Health, Next) {
         if let Err(error) = self.ask(site, record, wanted, now).await {
             self.running = None;
-            if error.is_outage() || matches!(error.kind, ErrorKind::Forbidden | ErrorKind::NotOnHost) {
+            if !error.is_of_guest() {
                 return (self.blind(error.into()), Some(PROBE_AGAIN));
             }
             // Proxmox answers and the guest does not, so it can neither be checked nor given its backends.
@@ -99,8 +99,11 @@ impl Service {
     ) -> Result<(), Error> {
         if self.running.is_none() && self.due_in(wanted, now).is_zero() {
             // Applying also reports, so it serves as the probe of one that is known to serve.
-            let is_behind =
-                matches!(self.reply(), Some(Reply::Serving { digest, .. }) if digest != wanted.digest());
+            let is_behind = match self.reply() {
+                Some(Reply::Serving { digest, .. }) => digest != wanted.digest(),
+                Some(Reply::Rejected(_)) => true,
+                Some(Reply::NotServing(_)) | None => false,
+            };
             let Command { argv, input } = if is_behind { Command::apply(wanted) } else { Command::probe() };
             let vm = site.prove(record).await?;
             let pid = site

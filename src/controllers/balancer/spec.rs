@@ -7,53 +7,33 @@ use kube::{Resource, ResourceExt};
 
 use crate::{
     api::{
-        PveCluster, PveMachine, PveMachineSpec, Reason, State,
+        LOAD_BALANCER_LABEL, PveCluster, PveMachine, Reason, State,
         cluster::{DEFAULT_API_PORT, LoadBalancer},
-        machine::{AddressKind, BootstrapCheck},
-        source::{Image, Source},
-        units::Size,
     },
     capi::{self, Machine},
     controllers::{
         Context, Result, addresses,
         cluster::endpoint,
         context::{beside, in_cluster},
+        machine::record_of,
         objects::is_deleting,
     },
-    load_balancer::Config,
+    load_balancer::{Config, machine_spec},
     vm::network::{self, Lease},
 };
-
-const DEFAULT_IMAGE: &str =
-    "https://cloud.debian.org/images/cloud/trixie/latest/debian-13-genericcloud-amd64.qcow2";
 
 pub fn name(cluster: &PveCluster) -> String {
     addresses::claim_name(cluster, "lb")
 }
 
 pub fn is_balancer(machine: &PveMachine) -> bool {
-    capi::owner_name::<PveCluster>(machine).is_some()
-}
-
-pub fn machine_spec(balancer: &LoadBalancer) -> PveMachineSpec {
-    let given = balancer.machine.clone().unwrap_or_default();
-    let default =
-        || Source { image: Some(Image { url: DEFAULT_IMAGE.into(), ..Image::default() }), template: None };
-    let (source, mut settings) = (given.source.unwrap_or_else(default), given.settings);
-    if source.image.is_some() {
-        settings.cpu.get_or_insert_default().cores.get_or_insert(1);
-        settings.memory.get_or_insert_default().size.get_or_insert(Size("1Gi".into()));
-        settings.root_disk.get_or_insert_default().size.get_or_insert(Size("8Gi".into()));
-    }
-    // No Node can vouch for it, and it gets its backends through the agent.
-    settings.bootstrap_check = Some(BootstrapCheck::Required);
-    settings.install_guest_agent.get_or_insert(true);
-    PveMachineSpec { source, settings, provider_id: None }
+    machine.labels().contains_key(LOAD_BALANCER_LABEL)
 }
 
 pub fn machine(cluster: &PveCluster, balancer: &LoadBalancer) -> PveMachine {
     let mut machine = PveMachine::new(&name(cluster), machine_spec(balancer));
     machine.metadata.labels = Some(capi::inherited_labels(cluster));
+    machine.labels_mut().insert(LOAD_BALANCER_LABEL.into(), String::new());
     machine.metadata.owner_references = Some(cluster.controller_owner_ref(&()).into_iter().collect());
     machine
 }
@@ -132,11 +112,9 @@ pub fn backends(context: &Context, cluster: &PveCluster) -> Vec<IpAddr> {
         cluster.namespace(),
         capi::cluster_name(cluster).unwrap_or_default(),
     );
+    // From the record, since a move drops the status.
     let address = |machine: &PveMachine| {
-        let addresses = machine.status.iter().flat_map(|status| &status.addresses);
-        let ips = addresses
-            .filter(|entry| entry.kind == AddressKind::InternalIp)
-            .filter_map(|entry| entry.address.parse().ok());
+        let ips = record_of(machine).ok()??.vm?.addresses().into_iter();
         ips.min_by_key(|ip: &IpAddr| ip.is_ipv4() != is_ipv4)
     };
     machines

@@ -9,7 +9,7 @@ use kube::{ResourceExt, api::ListParams};
 use super::{
     Context, Next, Result, balancer,
     context::in_cluster,
-    credentials,
+    credentials, machine,
     objects::{self, is_deleting},
 };
 use crate::{
@@ -42,6 +42,7 @@ pub async fn reconcile(cached: &PveCluster, context: &Context) -> Result<Next> {
         return Ok(None);
     }
     let site = credentials::site(context, &cluster, credentials::name_in(&cluster)).await?;
+    site.iter().for_each(|site| machine::survey(context, &cluster, site));
     let (proxmox, next) = probe(context, &site).await;
     if is_external {
         return Ok(Some(next));

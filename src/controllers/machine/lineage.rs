@@ -56,7 +56,8 @@ impl Lineage {
         pool.or_else(|| annotation(object, capi::CLONED_FROM_ANNOTATION).map(str::to_owned))
     }
 
-    pub fn identity(&self, object: &PveMachine) -> Identity {
+    pub fn identity(&self, object: &PveMachine, record: &Record) -> Identity {
+        let has_node = self.machine.has_node() || record.boot().is_some_and(|boot| boot.had_node);
         let labels = [capi::DEPLOYMENT_NAME_LABEL, capi::POOL_NAME_LABEL, capi::SET_NAME_LABEL];
         let set =
             labels.iter().find_map(|label| self.machine.labels().get(*label)).map_or("", String::as_str);
@@ -74,7 +75,7 @@ impl Lineage {
                 .map(str::to_owned)
                 .or_else(|| self.spec().version.clone()),
             domains,
-            node: if self.machine.has_node() { Node::Joined } else { Node::Awaited },
+            node: if has_node { Node::Joined } else { Node::Awaited },
         }
     }
 }

@@ -16,6 +16,8 @@ use uuid::Builder;
 use self::{keeper::RecordKeeper, role::Role};
 use super::{
     Context, Next, Result, addresses,
+    balancer::spec::is_balancer,
+    cluster::endpoint,
     context::in_cluster,
     credentials,
     objects::{self, annotation, is_deleting, key},
@@ -26,7 +28,7 @@ use crate::{
         RECORD_ANNOTATION, Reason, conditions::Conditions,
     },
     capi,
-    vm::{Goal, Pass, Record, RecordError, Rest, Site, journal, status::Situation},
+    vm::{Desired, Goal, Pass, Record, RecordError, Rest, Site, journal, status::Situation},
 };
 
 /// How soon to look again at what no watch tells of, such as a Secret.
@@ -41,6 +43,7 @@ pub async fn reconcile(cached: &PveMachine, context: &Context) -> Result<Next> {
             Conditions { list: &mut status.conditions, generation, now }.set_paused(true)
         };
         objects::update_status(&api, &mut machine, pause).await?;
+        context.sites.stand_aside(&key(&machine));
         return Ok(None);
     }
     if let Ok(Some(record)) = record_of(&machine) {
@@ -63,22 +66,14 @@ async fn provide(context: &Context, machine: &mut PveMachine) -> Result<Next> {
         Ok(record) => record.unwrap_or_else(|| new_record(context, machine)),
         Err(error) => return report::unreadable(context, machine, &error).await,
     };
-    let found =
-        Role::of(&context.caches, machine, &record).and_then(|role| Ok((role.desired(machine)?, role)));
+    let found = Role::of(&context.caches, machine, &record)
+        .and_then(|role| Ok((role.desired(machine, &record)?, role)));
     let (desired, role) = match found {
         Ok(found) => found,
-        // Without its spec, what is known of a running VM cannot be put any better than it stands.
-        Err(_) if record.boot().is_some() && machine.status.is_some() => return Ok(None),
         Err(state) => {
             let rest = Rest { state: Some(state), wake_in: None, beyond_repair: false };
-            let situation = Situation {
-                record: &record,
-                desired: None,
-                rest: &rest,
-                deleting: false,
-                now: context.now(),
-            };
-            return report::write(context, machine, &situation, None).await;
+            return report::write(context, machine, &situation(context, machine, &record, None, &rest), None)
+                .await;
         }
     };
     objects::set_finalizer(&context.api(machine), machine, FINALIZER, true).await?;
@@ -101,13 +96,7 @@ async fn provide(context: &Context, machine: &mut PveMachine) -> Result<Next> {
         }
     };
 
-    let situation = Situation {
-        record: &record,
-        desired: Some(&desired),
-        rest: &rest,
-        deleting: false,
-        now: context.now(),
-    };
+    let situation = situation(context, machine, &record, Some(&desired), &rest);
     match &role {
         Role::Node(lineage) => {
             let next = replacement::report(context, machine, lineage, situation).await?;
@@ -136,13 +125,7 @@ async fn remove(context: &Context, machine: &mut PveMachine) -> Result<Next> {
                 Some(state.detail)
             }
             Some(rest) => {
-                let situation = Situation {
-                    record: &record,
-                    desired: None,
-                    rest: &rest,
-                    deleting: true,
-                    now: context.now(),
-                };
+                let situation = situation(context, machine, &record, None, &rest);
                 return report::write(context, machine, &situation, None).await;
             }
         },
@@ -154,6 +137,9 @@ async fn remove(context: &Context, machine: &mut PveMachine) -> Result<Next> {
         }
     }
     if let Some(obstacle) = obstacle {
+        if let Some(cluster) = context.caches.pve_cluster_of(machine).filter(|_| is_balancer(machine)) {
+            addresses::orphan(context, &*cluster, &endpoint::claim_name(&cluster)).await?;
+        }
         let note = format!(
             "the VM is left behind, and its addresses stay claimed; `capve orphans` lists it: {obstacle}"
         );
@@ -199,23 +185,29 @@ async fn pass(
     Ok(outcome.rest)
 }
 
+fn situation<'a>(
+    context: &Context,
+    machine: &PveMachine,
+    record: &'a Record,
+    desired: Option<&'a Desired>,
+    rest: &'a Rest,
+) -> Situation<'a> {
+    let check = machine.spec.settings.bootstrap_check.unwrap_or_default();
+    Situation { record, desired, check, rest, deleting: is_deleting(machine), now: context.now() }
+}
+
 fn new_record(context: &Context, machine: &PveMachine) -> Record {
     let entropy = &context.sites.environment.entropy;
     let bytes = (u128::from(entropy()) << 64 | u128::from(entropy())).to_be_bytes();
     Record::new(key(machine), Builder::from_random_bytes(bytes).into_uuid())
 }
 
-/// Before a Cluster's first placement, enters its machines in the ledger: after a restart, they may
-/// not have had a pass yet.
-fn survey(context: &Context, machine: &PveMachine, site: &Site) {
-    let (namespace, cluster) = (machine.namespace(), capi::cluster_name(machine).unwrap_or_default());
-    let mut surveyed = context.surveyed.lock();
-    if surveyed.insert(format!("{}/{cluster}", namespace.as_deref().unwrap_or_default())) {
-        let siblings = in_cluster(&context.caches.pve_machines, namespace, cluster);
-        let mut ledger = site.ledger.lock();
-        siblings
-            .iter()
-            .filter_map(|sibling| record_of(sibling).ok()?)
-            .for_each(|record| ledger.enter_if_unknown(&record));
-    }
+/// Enters the machines of `object`'s Cluster in the ledger: after a restart or a change of URL, they may not
+/// have had a pass yet.
+pub(super) fn survey(context: &Context, object: &impl ResourceExt, site: &Site) {
+    let (namespace, cluster) = (object.namespace(), capi::cluster_name(object).unwrap_or_default());
+    site.ledger.lock().survey(format!("{}/{cluster}", namespace.as_deref().unwrap_or_default()), || {
+        let machines = in_cluster(&context.caches.pve_machines, namespace, cluster);
+        machines.iter().filter_map(|machine| record_of(machine).ok()?).collect()
+    });
 }

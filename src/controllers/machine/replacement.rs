@@ -21,7 +21,7 @@ use crate::{
     vm::{
         Keeper, Record,
         status::{Failure, Situation},
-        time::{after, between},
+        time::{LONGEST_PAUSE, after, between},
     },
 };
 
@@ -66,7 +66,7 @@ async fn schedule(
     let now = context.now();
     let pause = if is_externally_managed(&lineage.pve_cluster) {
         // There is no list to count in, so every failure is taken for a repeat.
-        failures::LONGEST_PAUSE / 3
+        LONGEST_PAUSE / 3
     } else {
         list(context, machine, lineage, failure, record, now).await?
     };

@@ -14,6 +14,9 @@ pub async fn write(
     situation: &Situation<'_>,
     remark: Option<&str>,
 ) -> Result<Next> {
+    if situation.rest.state.as_ref().is_some_and(|state| state.reason != Reason::VMCreating) {
+        context.sites.stand_aside(&situation.record.owner);
+    }
     let generation = machine.metadata.generation;
     update(context, machine, |status| situation.write(status, generation, remark)).await?;
     Ok(situation.rest.wake_in)

@@ -37,9 +37,9 @@ impl Role {
         }
     }
 
-    pub fn desired(&self, machine: &PveMachine) -> Result<Desired, State> {
+    pub fn desired(&self, machine: &PveMachine, record: &Record) -> Result<Desired, State> {
         let identity = match self {
-            Self::Node(lineage) => lineage.identity(machine),
+            Self::Node(lineage) => lineage.identity(machine, record),
             Self::LoadBalancer(_) => Identity {
                 name: machine.name_any(),
                 group: key(machine),

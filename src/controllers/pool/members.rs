@@ -69,8 +69,7 @@ pub fn refreshments<'a>(
     view.pve_machines.values().filter_map(|member| {
         let (member, owner, blueprint) = (&**member, view.owner.as_ref()?, view.blueprint()?);
         let (labels, spec) = (labels(pool, owner), blueprint.applied_to(&member.spec));
-        let is_fresh =
-            spec == member.spec && labels.iter().all(|(key, value)| member.labels().get(key) == Some(value));
+        let is_fresh = spec == member.spec && capi::owner_name::<PveMachinePool>(member).is_some() && labels.iter().all(|(key, value)| member.labels().get(key) == Some(value));
         if is_fresh || is_deleting(member) || capi::is_paused(member, None) {
             return None;
         }

@@ -38,7 +38,8 @@ impl<'a> Planner<'a> {
     fn follow_vm(&self, attempt: &Attempt, boot: &Boot) -> Flow<bool> {
         let snapshot = need(self.observed.inventory.as_ref(), || Query::Inventory)?;
         let inventory = &snapshot.inventory;
-        let is_listed = listed(inventory, &attempt.at).as_ref() == Some(&boot.seen);
+        let is_restarted = boot.running_as_of().is_some_and(|at| snapshot.started_after(attempt.at.vmid, at));
+        let is_listed = !is_restarted && listed(inventory, &attempt.at).as_ref() == Some(&boot.seen);
         let is_behind = self.pace.verified_at.is_some_and(|at| snapshot.taken_at < after(at, INVENTORY_LAG));
         let is_trusted = is_listed || is_behind;
         if is_trusted && self.observed.vm.is_none() {
@@ -67,6 +68,9 @@ impl<'a> Planner<'a> {
                 boot.readdress_until = Some(after(self.now, super::verdict::READDRESS_FOR));
             }
             boot.seen = seen;
+            if is_restarted && !is_trusted {
+                boot.proved_at = self.observed.vm.as_ref().map(|(at, _)| *at);
+            }
         })?;
         Continue(is_listed)
     }
@@ -128,6 +132,8 @@ pub(super) fn first_sight(vm: &Vm, now: Timestamp) -> Boot {
         witness: Default::default(),
         accepted: false,
         timed_out: false,
+        proved_at: None,
+        had_node: false,
     }
 }
 

@@ -203,6 +203,12 @@ impl<'a> Planner<'a> {
     fn arm(&self, desired: &Desired, supplies: &Supplies, attempt: &Attempt, vm: &Vm) -> Flow {
         let Some(seed) = self.usable_seed(attempt)? else {
             granted(supplies.data.as_ref())?;
+            if attempt.stage < Stage::MayHaveBooted
+                && self.is_overdue(attempt, desired.create_timeout)
+                && self.cannot_upload(desired, attempt)?
+            {
+                return self.discard(attempt, overdue("waiting to upload the seed", desired.create_timeout));
+            }
             return self.upload_seed(desired, attempt, vm, true);
         };
         self.note(attempt, |attempt| attempt.reach(Stage::StartRequested))?;

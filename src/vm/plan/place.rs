@@ -11,9 +11,10 @@ use crate::{
     proxmox::{VmRef, VmRow},
     vm::{
         Desired, Goal, Supplies,
+        desired::hostname,
         ownership::Marker,
         placement::{self, Devices, Placement, Survey},
-        record::{Attempt, Share, Stage},
+        record::{Attempt, Share, Stage, provider_id},
         source::Source,
         step::{Query, Rest, Step},
         time::{after, back_off},
@@ -29,15 +30,16 @@ impl Planner<'_> {
     /// Adopts the VM that carries this machine's marker. There is one if the record was lost, or was
     /// restored from before its last attempt.
     pub(super) fn find_by_marker(&self) -> Flow {
-        let (hostname, group, leases) = match self.goal {
+        let (group, leases) = match self.goal {
             Goal::Exist(desired, supplies) => {
-                (Some(&desired.hostname), desired.identity.group.clone(), supplies.leases.as_deref().ok())
+                (desired.identity.group.clone(), supplies.leases.as_deref().ok())
             }
-            Goal::Gone if self.record.lost => (None, String::new(), None),
-            Goal::Gone => return Continue(()),
+            Goal::Gone => (String::new(), None),
         };
+        let hostname = hostname(self.record.owner.rsplit('/').next().unwrap_or_default());
         let inventory = self.inventory()?;
-        let is_namesake = |row: &VmRow| row.name.as_ref() == hostname && inventory.is_online(&row.at.host);
+        let is_namesake =
+            |row: &VmRow| row.name.as_ref() == Some(&hostname) && inventory.is_online(&row.at.host);
         let rows = inventory.vms.values().filter(|row| !row.is_container && !row.is_template);
         let rows: Vec<_> = rows.filter(|row| self.record.lost || is_namesake(row)).collect();
         if rows.is_empty() {
@@ -46,14 +48,23 @@ impl Planner<'_> {
         let (online, offline): (Vec<VmRef>, _) =
             rows.iter().map(|row| row.at.clone()).partition(|at| inventory.is_online(&at.host));
         let suspects = need(self.observed.suspects.as_ref(), || Query::Suspects(online))?;
-        let ours = suspects
-            .iter()
-            .find(|vm| Marker::of(vm.at.vmid, &vm.config).is_some_and(|marker| marker.is_of(self.record)));
-        if let Some(vm) = ours {
+        let marked = || suspects.iter().filter_map(|vm| Some((vm, Marker::of(vm.at.vmid, &vm.config)?)));
+        if let Some((vm, _)) = marked().find(|(_, marker)| marker.is_of(self.record)) {
             let share = Share { group, memory: vm.config.memory_bytes(), ..Share::default() };
             let attempt =
                 Attempt::new(vm.at.clone(), self.now, None, share, leases.unwrap_or_default().to_vec());
             return self.go_on_with(Attempt { stage: Stage::Made, ..attempt });
+        }
+        // It may be this machine's from before a restore, or a namesake's in another management cluster.
+        let twin = marked().find(|(_, marker)| marker.machine == self.record.owner);
+        if let (Some((vm, marker)), Goal::Exist(..)) = (twin, self.goal) {
+            let detail = format!(
+                "{} is marked as this machine's, under another UUID. If this object was restored from before that VM \
+                 was made, set spec.providerID to {}. Else remove that VM, or use another name",
+                vm.at,
+                provider_id(marker.uuid)
+            );
+            return rest(State::new(Reason::VMOwnershipUnclear, detail), LATER);
         }
         match offline.first() {
             Some(at) => {

@@ -7,6 +7,7 @@ use std::{
 
 use super::{Flow, LATER, Last, Planner, SOON, locked, rest};
 use crate::{
+    api::{Reason, State},
     proxmox::Power,
     vm::{
         Goal, Record,
@@ -19,15 +20,19 @@ use crate::{
 
 /// How long a guest gets to shut down before the plug is pulled.
 const GRACE: Duration = Duration::from_secs(60);
+/// How long after that first request a VM that still runs is called a failure.
+const STOP_PATIENCE: Duration = Duration::from_secs(5 * 60);
 /// How many hosts that failed are remembered.
 const FAILED_HOSTS: usize = 8;
 
 impl Planner<'_> {
     pub(super) fn remove(&self, attempt: &Attempt) -> Last {
-        match self.ownership(attempt)? {
-            Ownership::Ours(vm, _) => return self.destroy(attempt, vm),
-            Ownership::Undetermined(state) => return rest(state, LATER),
-            Ownership::Absent | Ownership::Foreign => {}
+        if !attempt.destroyed {
+            match self.ownership(attempt)? {
+                Ownership::Ours(vm, _) => return self.destroy(attempt, vm),
+                Ownership::Undetermined(state) => return rest(state, LATER),
+                Ownership::Absent | Ownership::Foreign => {}
+            }
         }
         self.outwait_doubt(attempt)?;
         self.note(attempt, |attempt| attempt.seeds.replace(None))?;
@@ -50,11 +55,11 @@ impl Planner<'_> {
                 return self.booted(attempt, vm);
             }
             self.shut_down(attempt, vm)?;
-            return self.call(Op::Stop, Call::Power(vm.at.clone(), Power::Stop));
+            return self.pull_plug(attempt, vm);
         }
         // No lost request may be under way when the VMID is free for others to take.
         self.outwait_doubt(attempt)?;
-        self.call(Op::Destroy, Call::Destroy(vm.at.clone()))
+        self.call(Op::Destroy, Call::Destroy { vm: vm.at.clone(), strays: attempt.stray_disks })
     }
 
     fn shut_down(&self, attempt: &Attempt, vm: &Vm) -> Flow {
@@ -64,6 +69,23 @@ impl Planner<'_> {
             // Under HA the task ends as soon as the request is queued.
             Some(at) if self.now < after(at, GRACE) => self.busy(attempt, Op::Shutdown.doing(), SOON),
             Some(_) => Continue(()),
+        }
+    }
+
+    fn pull_plug(&self, attempt: &Attempt, vm: &Vm) -> Last {
+        match attempt.stopped_at {
+            Some(at) if self.now < after(at, GRACE) => {
+                let first = attempt.shutdown_at.unwrap_or(at);
+                if self.now < after(first, STOP_PATIENCE) {
+                    return self.busy(attempt, Op::Stop.doing(), SOON);
+                }
+                let detail = format!(
+                    "{} still runs, although Proxmox has taken a stop; see `ha-manager status`",
+                    vm.at
+                );
+                rest(State::new(Reason::VMDeleteFailed, detail), LATER)
+            }
+            _ => self.call(Op::Stop, Call::Power(vm.at.clone(), Power::Stop)),
         }
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Flow, Planner, need, rest};
+use super::{Flow, LATER, Planner, need, rest};
 use crate::{
     api::{Reason, State, units::show_duration},
     proxmox::{Error, ErrorKind, TaskState},
@@ -54,6 +54,16 @@ impl Planner<'_> {
                 {
                     return Break(Step::Abort(task.clone()));
                 }
+                if running_for >= limit + SETTLE {
+                    let reason =
+                        if creating.is_some() { Reason::VMCreateFailed } else { failure_reason(self.goal) };
+                    let detail = format!(
+                        "{}: {}: the task {task} does not end, although it was aborted; check the host's storages",
+                        attempt.at,
+                        op.doing()
+                    );
+                    return rest(State::new(reason, detail), LATER);
+                }
             }
         }
         let shortest = Duration::from_millis(if matches!(op, Op::Make | Op::Download) { 1000 } else { 300 });
@@ -64,6 +74,10 @@ impl Planner<'_> {
     pub(super) fn is_overdue(&self, attempt: &Attempt, timeout: Duration) -> bool {
         self.now >= after(attempt.placed_at, timeout)
     }
+}
+
+fn failure_reason(goal: Goal<'_>) -> Reason {
+    if matches!(goal, Goal::Gone) { Reason::VMDeleteFailed } else { Reason::ProxmoxError }
 }
 
 pub(super) fn overdue(doing: &str, timeout: Duration) -> Discard {
@@ -132,7 +146,7 @@ pub fn conclude(
     let op = &request.op;
     let mut error = match conclusion {
         Conclusion::Succeeded => {
-            succeed(attempt, request.op);
+            succeed(attempt, request.op, now);
             return None;
         }
         Conclusion::Unknown(error) => {
@@ -146,7 +160,11 @@ pub fn conclude(
         Conclusion::Failed(error) => {
             if error.kind == ErrorKind::TaskDied {
                 leave_unknown(attempt, op);
+                attempt.stray_disks |= matches!(op, Op::MoveDisk | Op::Configure);
             }
+            // A task that loses quorum cannot remove its stub.
+            let has_vmid = !matches!(error.kind, ErrorKind::VmidTaken | ErrorKind::Busy);
+            attempt.unaccounted |= *op == Op::Make && request.task.is_some() && has_vmid;
             // What Proxmox refused outright left no file, and deleting one might be refused as well.
             if let (Op::Upload(seed), None) = (op, &request.task) {
                 attempt.seeds.litter.retain(|other| other != seed);
@@ -165,16 +183,15 @@ pub fn conclude(
     let mut state = State::from(error);
     if state.reason == Reason::ProxmoxError {
         state.reason = match goal {
-            Goal::Gone => Reason::VMDeleteFailed,
-            _ if attempt.discard.is_some() => Reason::VMCreateFailed,
-            _ if attempt.boot.is_none() => Reason::VMCreating,
-            _ => state.reason,
+            Goal::Exist(..) if attempt.discard.is_some() => Reason::VMCreateFailed,
+            Goal::Exist(..) if attempt.boot.is_none() => Reason::VMCreating,
+            _ => failure_reason(goal),
         };
     }
     Some(state)
 }
 
-fn succeed(attempt: &mut Attempt, op: Op) {
+fn succeed(attempt: &mut Attempt, op: Op, now: Timestamp) {
     match op {
         Op::Make => attempt.reach(Stage::Made),
         Op::Configure => attempt.reach(Stage::Configured),
@@ -182,7 +199,9 @@ fn succeed(attempt: &mut Attempt, op: Op) {
         Op::Upload(seed) => attempt.seeds.replace(Some(seed)),
         Op::DeleteSeed(seed) => attempt.seeds.litter.retain(|other| *other != seed),
         Op::Start => attempt.reach(Stage::Started),
-        Op::Download | Op::MoveDisk | Op::Resize | Op::Edit | Op::Shutdown | Op::Stop | Op::Destroy => {}
+        Op::Stop => attempt.stopped_at = Some(now),
+        Op::Destroy => attempt.destroyed = true,
+        Op::Download | Op::MoveDisk | Op::Resize | Op::Edit | Op::Shutdown => {}
     }
 }
 

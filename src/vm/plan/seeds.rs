@@ -29,6 +29,13 @@ impl Planner<'_> {
         Continue(attempt.seeds.current.as_ref().filter(|seed| seed.host == *host || is_shared(seed)))
     }
 
+    /// Whether the VM's host has no storage for a seed just now, or keeps losing uploads.
+    pub(super) fn cannot_upload(&self, desired: &Desired, attempt: &Attempt) -> Flow<bool> {
+        let named = desired.seed_storage.as_deref();
+        let storage = storage::choose(self.inventory()?, &attempt.at.host, Purpose::Seed, named);
+        Continue(storage.is_err() || attempt.seeds.litter.len() >= MAX_LITTER)
+    }
+
     pub(super) fn upload_seed<T>(
         &self,
         desired: &Desired,

@@ -41,6 +41,9 @@ impl Planner<'_> {
             && !boot.verdict().is_final()
             && !(boot.accepted && overdue);
 
+        if wants_verdict && desired.has_node() && self.pace.visited_with_node {
+            self.note_boot(attempt, |boot| boot.had_node = true)?;
+        }
         if boot.seen.presence != Presence::Running {
             // A dead host is our blindness, and the Node's health is the core's to judge.
             if wants_verdict

@@ -1,6 +1,6 @@
 //! The managed load balancer. The referee sees to it that there are never two, and that each has the endpoint.
 
-use capve::api::PveCluster;
+use capve::api::{PveCluster, PveMachine};
 use pve_sim::{Fault, Outcome, Script, Timings, World};
 use serde_json::json;
 
@@ -78,7 +78,13 @@ async fn neither_an_outage_of_proxmox_nor_a_move_replaces_it() {
     rig.sim.set_quorum(false);
     rig.run_for(mins(15)).await;
     rig.sim.set_quorum(true);
+    rig.sim.inject(pve_sim::Rule::on("*", "/nodes/**"), Fault::refuse(500, "ipcc_send_rec[1] failed"));
+    rig.run_for(mins(15)).await;
+    rig.sim.clear_faults();
+
+    rig.kube.patch::<PveMachine>("c-lb", json!({"metadata": {"ownerReferences": null}}));
     rig.lose_status();
+    assert!(!rig.try_run_until(mins(1), |rig| rig.backends("c").is_empty()).await);
     rig.settle().await;
     assert_eq!((rig.vms_made("c-lb"), failures(&rig)), (1, Vec::new()));
 }

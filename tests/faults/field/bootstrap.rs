@@ -116,6 +116,12 @@ async fn a_machine_with_a_node_is_not_replaced_for_a_time_out() {
     rig.says(mins(4), "m", "BootstrapTimedOut", &["it has a Node"]).await;
     rig.run_for(mins(30)).await;
     assert!(!rig.kube.json::<Machine>("m").unwrap().is_deleting());
+
+    // After a move, Cluster API takes a while to find the Node again.
+    rig.forget_nodes();
+    rig.lose_status();
+    rig.run_for(mins(1)).await;
+    assert_eq!(rig.kube.json::<Machine>("m").unwrap().annotation(capve::capi::REMEDIATE_ANNOTATION), None);
 }
 
 #[tokio::test(start_paused = true)]

@@ -61,3 +61,24 @@ async fn a_change_of_tags_keeps_those_that_people_added() {
     let tags = rig.vm("m").unwrap().config["tags"].clone();
     assert_eq!(["mine", "team-a", "team-b"].map(|tag| tags.contains(tag)), [true, false, true], "{tags}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn drift_is_still_seen_after_the_url_has_changed() {
+    let (rig, vm) = ready().await;
+    let url = k8s_openapi::ByteString("https://other.test".into());
+    rig.kube.patch::<k8s_openapi::api::core::v1::Secret>("pve", json!({"data": {"url": url}}));
+    rig.run_for(mins(1)).await;
+    rig.sim.stop_vm(vm.vmid).unwrap();
+    rig.says(secs(30), "m", "VMStopped", &[]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_replaces_a_member_whose_vm_was_removed() {
+    let (rig, _) = ready().await;
+    rig.add_pool("c", "p", 1, template());
+    rig.settle().await;
+    let old = rig.members("p");
+    rig.sim.remove_vm(rig.vm(&old[0]).unwrap().vmid).unwrap();
+    rig.settle().await;
+    assert_ne!(rig.members("p"), old);
+}

@@ -158,3 +158,55 @@ async fn a_copy_of_a_machine_under_another_name_never_gets_its_vm() {
     rig.settle().await;
     assert_eq!(rig.vm("m"), Some(vm));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_namesake_that_took_the_vmid_unseen_is_found_out() {
+    let rig = cluster();
+    let vm = rig.settled("m", template()).await;
+    rig.crash_for(mins(5));
+    rig.sim.remove_vm(vm.vmid).unwrap();
+    rig.sim.add_vm(VmSpec::vm(vm.vmid, &vm.host, "m", "local-lvm").running()).unwrap();
+    rig.says(mins(6), "m", "VMNotFound", &[]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_from_before_the_vm_makes_no_second_and_says_how_to_go_on() {
+    let rig = cluster();
+    let vm = rig.settled("m", template()).await;
+    let provider_id = format!("proxmox://{}", vm.uuid().unwrap());
+    let backup =
+        json!({"metadata": {"annotations": {RECORD_ANNOTATION: null}}, "spec": {"providerID": null}});
+    rig.kube.patch::<PveMachine>("m", backup);
+    rig.lose_status();
+    rig.says(mins(1), "m", "VMOwnershipUnclear", &[&provider_id]).await;
+
+    rig.kube.patch::<PveMachine>("m", json!({"spec": {"providerID": provider_id}}));
+    assert_eq!(rig.ready_vm("m").await.incarnation, vm.incarnation);
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_from_an_earlier_attempt_that_is_deleted_at_once_leaves_nothing() {
+    let rig = cluster();
+    rig.sim.inject(super::clones().nth(1), Fault::FailTask("No space left on device".into()));
+    rig.add_machine("c", "m", template());
+    rig.run_until(mins(1), |rig| rig.record("m").is_some()).await;
+    let old = rig.record("m").unwrap().encode();
+    rig.settle().await;
+
+    rig.crash_for(secs(10));
+    rig.kube.patch::<PveMachine>("m", json!({"metadata": {"annotations": {RECORD_ANNOTATION: old}}}));
+    rig.delete_cluster("c");
+    rig.assert_nothing_is_left().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_that_ha_never_carries_out_is_paced_reported_and_can_be_abandoned() {
+    let rig = cluster();
+    let vm = rig.settled("m", template()).await;
+    rig.sim.set_timings(pve_sim::Timings { ha: mins(600), ..rig.sim.timings() });
+    rig.sim.set_ha(vm.vmid, true).unwrap();
+    rig.delete_machine("m");
+    rig.says(mins(7), "m", "VMDeleteFailed", &["ha-manager", ABANDON_ANNOTATION]).await;
+    assert!(rig.sim.calls().iter().filter(|call| call.path.ends_with("/stop")).count() <= 6);
+}

@@ -149,3 +149,24 @@ async fn a_machine_whose_record_is_lost_finds_its_vm_by_the_marker() {
     assert_eq!(rig.vm("m").unwrap().boots, 1);
     rig.finish().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn machines_that_are_held_up_keep_no_other_from_its_clone() {
+    let rig = cluster_in(world(), json!({"hosts": ["pve1"]}));
+    let is_stuck = |call: &pve_sim::Call| call.param("name").is_some_and(|name| name.starts_with("stuck"));
+    rig.sim.inject(Rule::when(is_stuck), Fault::refuse(403, "Permission check failed (/vms/9000, VM.Clone)"));
+    (0..5).for_each(|n| rig.add_machine("c", &format!("stuck{n}"), template()));
+    rig.says(mins(1), "stuck4", "PermissionDenied", &[]).await;
+
+    rig.add_machine("c", "m", template());
+    rig.run_until(secs(15), |rig| rig.is_ready("m")).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_loses_every_upload_is_given_up_at_the_deadline() {
+    let rig = cluster_in(world(), json!({"hosts": ["pve1", "pve2"]}));
+    rig.sim.inject(Rule::on("POST", "/nodes/pve1/storage/*/upload"), Fault::LoseReply);
+    rig.add_machine("c", "m", json!({"timeouts": {"create": "3m"}}));
+    assert_eq!((&*rig.ready_vm("m").await.host, rig.vms_made("m")), ("pve2", 2));
+    rig.finish().await;
+}

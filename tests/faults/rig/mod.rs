@@ -258,6 +258,10 @@ impl Rig {
         self.start();
     }
 
+    pub fn forget_nodes(&self) {
+        self.core.lock().nodes.clear();
+    }
+
     pub fn set_cache_lag(&self, lag: Duration) {
         self.staleness.lock().lag = lag;
     }

@@ -174,7 +174,9 @@ impl Referee {
             return;
         }
         if object.annotation(ABANDON_ANNOTATION).is_none() {
+            // A copy of a machine has the original's providerID, and no VM.
             let uuid = object["spec"]["providerID"].text().strip_prefix("proxmox://");
+            let uuid = uuid.filter(|_| object.condition("Ready")["reason"] != "RecordInvalid");
             let mut volumes = sim.volumes().into_iter().map(|volume| volume.volid);
             let seed = uuid.and_then(|uuid| volumes.find(|volid| volid.contains(uuid)));
             if let Some(left) = self.vm_of(machine).map(|vmid| format!("VM {vmid}")).or(seed) {

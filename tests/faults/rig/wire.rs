@@ -154,6 +154,9 @@ impl Default for Staleness {
 
 fn arrive(rig: Rig, sent: Sent, request: Request<Bytes>) -> impl Future<Output = Response<Bytes>> {
     let under_way = rig.activity.clone();
+    // Asking a load balancer how it does takes a POST, and changes nothing.
+    let is_probe =
+        sent.path.ends_with("/agent/exec") && !String::from_utf8_lossy(request.body()).contains("apply");
     async move {
         let response = match sent.side {
             Side::Kubernetes => {
@@ -169,7 +172,7 @@ fn arrive(rig: Rig, sent: Sent, request: Request<Bytes>) -> impl Future<Output =
             }
             Side::Proxmox => rig.sim.handle(request).await,
         };
-        if sent.is_write() {
+        if sent.is_write() && !is_probe {
             rig.note_write(&sent, response.status());
         }
         drop(under_way);

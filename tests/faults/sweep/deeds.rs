@@ -88,7 +88,10 @@ impl Deed {
                     vm.filter(|vm| sim.vm(vm.vmid).is_some_and(|now| now.incarnation == vm.incarnation))?;
                 sim.remove_vm(vm.vmid).ok()?;
                 if matches!(self, Self::RemoveAndReuseVmid) {
-                    sim.add_vm(VmSpec::vm(vm.vmid, &vm.host, vm.name()?, "local-lvm").running()).ok()?;
+                    sim.add_vm(VmSpec::vm(vm.vmid, &vm.host, vm.name()?, "local-lvm")).ok()?;
+                    // Its uptime, in whole seconds, is all that sets it apart in the inventory.
+                    rig.run_for(secs(3)).await;
+                    sim.start_vm(vm.vmid).ok()?;
                 }
             }
             Self::CloneByHand => sim.clone_vm(vmid?, dice.any(&free_vmids(rig))?).ok()?,

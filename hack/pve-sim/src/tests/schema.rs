@@ -34,7 +34,9 @@ fn the_parameter_tables_agree_with_the_published_schema() {
                 };
                 let limits = [ours.minimum, ours.maximum, ours.max_length.map(|n| n as i64)]
                     .map(|n| n.map(|n| n as f64));
-                if (property["type"].as_str(), is_required(property)) != (Some(ours.kind), ours.required)
+                // What is in the path is always there, even where the schema calls it optional.
+                let required = is_required(property) || route.path.contains(&format!("{{{name}}}"));
+                if (property["type"].as_str(), required) != (Some(ours.kind), ours.required)
                     || ["minimum", "maximum", "maxLength"].map(|name| limit(property, name)) != limits
                 {
                     differ(format!("{ours:?} is {property}"));
