@@ -8,7 +8,7 @@ use capve_lab::{
     Draft, Lab, Object, command, eventually, output, parse_manifests, pveum::set_up, repository, scenario,
 };
 use percent_encoding::percent_decode_str;
-use pve_sim::{Exec, ExecResult, Outcome, Script, Version, World};
+use pve_sim::{Outcome, Script, Version, World};
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -92,7 +92,6 @@ fn machine_pool() {
 #[test]
 fn load_balancer() {
     scenario().world(set_up(World::homelab(Version::V9), &["--load-balancer"]).unwrap()).run(async |lab| {
-        lab.pve.guests(|_| haproxy());
         let template =
             lab.template("c").flavor("load-balancer").workers(1).variable("DNS_SERVERS", "[127.0.0.53]");
         runs(lab, template.variable("IP_PREFIX", 8).variable("GATEWAY", "127.0.0.1").generate().await?)
@@ -101,20 +100,6 @@ fn load_balancer() {
         assert_eq!(lab.pve.created_vms().len(), 3);
         Ok(())
     });
-}
-
-/// A guest that says it serves whichever config it was last given.
-fn haproxy() -> Script {
-    let digest = parking_lot::Mutex::new("none".to_owned());
-    Script::default().on_exec(move |exec: &Exec| {
-        let mut digest = digest.lock();
-        if let [_, verb, new] = &exec.command[..]
-            && verb == "apply"
-        {
-            digest.clone_from(new);
-        }
-        Some(ExecResult { exit_code: 0, stdout: format!("{digest} 1\n"), stderr: String::new() })
-    })
 }
 
 #[test]

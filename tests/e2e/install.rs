@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 const IMAGE: &str = "registry.example.com:5000/capve:test";
 const REQUIRED: [(&str, &str); 2] =
-    [("CONTROL_PLANE_ENDPOINT_IP", "192.0.2.10"), ("VM_SSH_KEYS", "ssh-ed25519 AAAA a@b, ssh-rsa BBBB c@d")];
+    [("CONTROL_PLANE_ENDPOINT_IP", "192.0.2.10"), ("VM_SSH_KEYS", "ssh-ed25519 AAAA a@b\nssh-rsa BBBB c@d")];
 
 #[tokio::test]
 async fn clusterctl_installs_the_release_and_generates_every_flavor() -> Result<()> {
@@ -83,7 +83,9 @@ async fn every_flavor_is_accepted(user: &User) -> Result<()> {
     }
     for (flavor, variables) in cases {
         let generate = format!("generate cluster c --infrastructure pve --target-namespace default {flavor}");
-        let mut ours = parse_manifests(&user.clusterctl(&generate, &variables).await?)?;
+        let manifests = user.clusterctl(&generate, &variables).await?;
+        ensure!(!manifests.contains("a@b ssh-rsa"), "{flavor} folds two SSH keys into one");
+        let mut ours = parse_manifests(&manifests)?;
         ours.retain(|object| object["kind"].as_str().is_some_and(|kind| kind.starts_with("Pve")));
         ensure!(ours.len() >= 2, "{flavor} has {} objects of ours", ours.len());
         let file = user.write("ours.json", &json!({ "apiVersion": "v1", "kind": "List", "items": ours }))?;
@@ -147,13 +149,15 @@ impl User {
         Ok(user)
     }
 
-    /// The core's CRDs as a local provider, since its release cannot be downloaded here.
+    /// Cluster API's CRDs as a local provider, since its release cannot be downloaded here.
     fn core_provider(&self) -> Result<PathBuf> {
         let lab = repository().join(".lab/capi");
         let version = fs::read_to_string(lab.join("version"))?.trim().to_owned();
         let mut components = "apiVersion: v1\nkind: Namespace\nmetadata: {name: capi-system}\n".to_owned();
-        for crd in fs::read_dir(lab.join("manifests/capi-core/crds"))? {
-            components = components + "---\n" + &fs::read_to_string(crd?.path())?;
+        for manager in fs::read_dir(lab.join("manifests"))? {
+            for crd in fs::read_dir(manager?.path().join("crds"))? {
+                components = components + "---\n" + &fs::read_to_string(crd?.path())?;
+            }
         }
         let minor: u32 = version.split('.').nth(1).context("a version has dots")?.parse()?;
         let metadata = json!({

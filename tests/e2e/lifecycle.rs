@@ -124,8 +124,10 @@ async fn controller_restarts_in_mid_clone(lab: &Lab) -> Result<()> {
     lab.start_controller(&[]).await?;
     eventually("the new controller to meet the unfinished clone", async || {
         ensure!(
-            lab.pve.calls()[calls_before..].iter().any(|call| call.vmid().is_some()),
-            "it asked about no VM"
+            lab.pve.calls()[calls_before..]
+                .iter()
+                .any(|call| call.vmid().is_some() || call.path.contains("qmclone")),
+            "it asked about neither the VM nor its task"
         );
         Ok(())
     })

@@ -283,8 +283,8 @@ fn paused_pool_waits_and_a_successor_takes_its_members_over() {
 #[test]
 fn clusterctl_move_keeps_the_members() {
     scenario().run(async |here| {
-        cluster(here).await?;
-        light_pool(here, 2).create().await?;
+        here.template("c").flavor("machine-pool").workers(2).generate().await?.create().await?;
+        here.wait_running(3).await?;
         let before = settled(here, 2, |_| true).await?;
 
         let there = here.on_second_plane().await?;
@@ -296,7 +296,7 @@ fn clusterctl_move_keeps_the_members() {
 
         scale(&there, 3).await?;
         settled(&there, 3, |_| true).await?;
-        assert_eq!(vms_ever_created(here), 3);
+        assert_eq!(vms_ever_created(here), 1 + 3);
         there.delete_clusters().await?;
         there.ensure_well_behaved()
     });

@@ -37,7 +37,11 @@ fn every_template_variable_is_documented() {
     let set_by_clusterctl =
         ["CLUSTER_NAME", "NAMESPACE", "CONTROL_PLANE_MACHINE_COUNT", "WORKER_MACHINE_COUNT"];
     for (file, template) in files(&root().join("templates")) {
-        for name in template.split("${").skip(1).filter_map(|rest| rest.split([':', '}', '/']).next()) {
+        for name in template
+            .split("${")
+            .skip(1)
+            .filter_map(|rest| rest.trim_start_matches('#').split([':', '}', '/']).next())
+        {
             assert!(set_by_clusterctl.contains(&name) || manual.contains(name), "{name} of {file:?}");
         }
     }

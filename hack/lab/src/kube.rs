@@ -165,6 +165,10 @@ impl Kube {
         if !kinds.contains_key(kind) {
             // The core group sorts first, so that its Event is the one that is kept.
             for group in Discovery::new(self.client()).run_aggregated().await?.groups_alphabetical() {
+                // Its IPAddress would hide Cluster API's.
+                if group.name() == "networking.k8s.io" {
+                    continue;
+                }
                 for (resource, capabilities) in group.recommended_resources() {
                     kinds.entry(resource.kind.clone()).or_insert((resource, capabilities.scope));
                 }

@@ -66,8 +66,10 @@ impl Workload {
 
     pub async fn register(&self, guest: &Joined) -> Result<()> {
         let name = if self.shared { format!("{}-{}", guest.name, guest.uuid) } else { guest.name.clone() };
-        let is_first = guest.user_data.contains("kubeadm init");
-        let is_control_plane = is_first || guest.user_data.contains("controlPlane:");
+        // In an Ignition config, files are URLs.
+        let data = guest.user_data.replace("%20", " ").replace("%3A", ":");
+        let is_first = data.contains("kubeadm init");
+        let is_control_plane = is_first || data.contains("controlPlane:");
         let system = self.admin().in_namespace("kube-system");
 
         if is_control_plane {
