@@ -40,7 +40,7 @@ pub async fn claim(
     pool: &PoolRef,
 ) -> Result<Result<Allocation, State>> {
     let api = context.api::<IpAddressClaim>(owner);
-    let claim = match api.get_opt(name).await? {
+    let mut claim = match api.get_opt(name).await? {
         Some(claim) => claim,
         None => api.create(&Default::default(), &new_claim(owner, name, pool)).await?,
     };
@@ -49,6 +49,9 @@ pub async fn claim(
     if objects::is_deleting(&claim) || capi::cluster_name(&claim) != capi::cluster_name(owner) {
         return waiting(&format!("an earlier IPAddressClaim {name} is still there"));
     }
+    // Deleting the owner in the foreground, or the namespace, must not free the address of a live VM. The claim is not
+    // made with this, or a request that arrived after its owner had gone would leave one that nothing removes.
+    objects::set_finalizer(&api, &mut claim, crate::api::FINALIZER, true).await?;
     let status = claim.status.unwrap_or_default();
     let address = match status.address_ref.filter(|reference| !reference.name.is_empty()) {
         Some(reference) => context.api::<IpAddress>(owner).get_opt(&reference.name).await?,
@@ -72,8 +75,6 @@ fn new_claim(owner: &impl Object, name: &str, pool: &PoolRef) -> IpAddressClaim 
             name: Some(name.into()),
             labels: Some(capi::inherited_labels(owner)),
             owner_references: Some(reference.into_iter().collect()),
-            // Deleting the owner in the foreground, or the namespace, must not free the address of a live VM.
-            finalizers: Some(vec![crate::api::FINALIZER.into()]),
             ..ObjectMeta::default()
         },
         spec: IpAddressClaimSpec { cluster_name, pool_ref: pool.clone() },
@@ -100,9 +101,12 @@ fn allocation(address: &IpAddress) -> Result<Allocation, State> {
 /// Gives the address back. Call it only once nothing holds that address any more.
 pub async fn release(context: &Context, owner: &impl Object, name: &str) -> Result<()> {
     let api = context.api::<IpAddressClaim>(owner);
-    if let Some(mut claim) = own_claim(context, owner, name).await? {
-        objects::set_finalizer(&api, &mut claim, crate::api::FINALIZER, false).await?;
+    if own_claim(context, owner, name).await?.is_some() {
+        // In this order, since no late request can add a finalizer to what is being deleted.
         objects::delete(&api, name).await?;
+        if let Some(mut claim) = api.get_opt(name).await? {
+            objects::set_finalizer(&api, &mut claim, crate::api::FINALIZER, false).await?;
+        }
     }
     Ok(())
 }

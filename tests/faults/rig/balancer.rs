@@ -42,8 +42,7 @@ pub fn equip(script: Script, boot: &Boot, rig: Weak<Parts>) -> Script {
 pub fn check_address(rig: &Parts, boot: &Boot) {
     let network = boot.seed.as_ref().and_then(|seed| seed.text("network-config")).unwrap_or_default();
     let holds_endpoint = |cluster: &Value| {
-        boot.name == name(cluster)
-            && network.contains(&format!("{}/", cluster["spec"]["controlPlaneEndpoint"]["host"].text()))
+        network.contains(&format!("{}/", cluster["spec"]["controlPlaneEndpoint"]["host"].text()))
     };
     if !rig.kube.all_json::<PveCluster>().iter().any(|cluster| holds_endpoint(cluster)) {
         rig.referee
@@ -74,8 +73,4 @@ impl Rig {
 
 pub fn serves(rig: &Rig, cluster: &Value) -> bool {
     cluster.condition("LoadBalancerReady")["status"] == "True" && rig.has_right_backends(&cluster.id())
-}
-
-fn name(cluster: &Value) -> String {
-    format!("{}-lb", cluster.name())
 }

@@ -71,6 +71,7 @@ impl Rig {
                 () if key.is::<PveMachine>() && !self.vm(&key.id).is_some_and(|vm| vm.running) => {
                     "has no running VM"
                 }
+                () if key.is::<PveMachine>() && self.has_litter(&key.id) => "has seeds to delete",
                 () if key.is::<MachinePool>() && !pools::is_complete(kube, &object) => {
                     "has the wrong members"
                 }
@@ -88,6 +89,10 @@ impl Rig {
         let mut volumes = self.sim.volumes().into_iter();
         let seed = volumes.find(|volume| volume.bytes.as_deref().is_some_and(holds_secret))?;
         Some(format!("the seed {} has secrets after the verdict", seed.volid))
+    }
+
+    fn has_litter(&self, machine: &str) -> bool {
+        self.record(machine).and_then(|record| record.vm).is_some_and(|vm| !vm.seeds.litter.is_empty())
     }
 
     fn leftover(&self) -> Option<String> {

@@ -6,7 +6,7 @@ use capve::{
     api::{PveMachine, PveMachinePool},
     capi::{Machine, MachinePool},
 };
-use pve_sim::{Actor, VmSpec, VmView};
+use pve_sim::{Actor, TaskView, VmSpec, VmView};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -51,7 +51,7 @@ impl Deed {
         let (sim, host, outage) = (&rig.sim, dice.pick(HOSTS), dice.up_to(mins(3)));
         let machine = dice.any(&rig.kube.all_json::<PveMachine>());
         let mut ours = sim.vms();
-        ours.retain(|vm| matches!(vm.created_by, Actor::Token(_)) && vm.get("lock").is_none());
+        ours.retain(|vm| matches!(vm.created_by, Actor::Token(_)) && is_unlocked(rig, vm));
         let vm = dice.any(&ours);
         let vmid = vm.as_ref().map(|vm| vm.vmid);
         rig.note(format!("{self:?} (host {host}, VM {vmid:?}, {outage:?})"));
@@ -84,8 +84,10 @@ impl Deed {
                 // Proxmox takes no precondition on a start, a stop or a destroy. So no one could tell if a VM
                 // were swapped between a look and the call that follows it, and people here do not try.
                 rig.try_run_until(secs(30), Rig::is_idle).await.then_some(())?;
-                let vm =
-                    vm.filter(|vm| sim.vm(vm.vmid).is_some_and(|now| now.incarnation == vm.incarnation))?;
+                let vm = vm.filter(|vm| {
+                    sim.vm(vm.vmid)
+                        .is_some_and(|now| now.incarnation == vm.incarnation && is_unlocked(rig, &now))
+                })?;
                 sim.remove_vm(vm.vmid).ok()?;
                 if matches!(self, Self::RemoveAndReuseVmid) {
                     sim.add_vm(VmSpec::vm(vm.vmid, &vm.host, vm.name()?, "local-lvm")).ok()?;
@@ -140,6 +142,12 @@ fn free_vmids(rig: &Rig) -> Vec<u32> {
         vms.iter().filter(|vm| VMIDS.contains(&vm.vmid) && !matches!(vm.created_by, Actor::Token(_)));
     let is_room = theirs.count() + SPARE_VMIDS < VMIDS.count();
     VMIDS.filter(|vmid| is_room && vms.iter().all(|vm| vm.vmid != *vmid)).collect()
+}
+
+/// A task holds its VM's config file, so that even root waits for it.
+fn is_unlocked(rig: &Rig, vm: &VmView) -> bool {
+    let is_at_work = |task: &TaskView| task.exit_status.is_none() && task.id == vm.vmid.to_string();
+    vm.get("lock").is_none() && !rig.sim.tasks().iter().any(is_at_work)
 }
 
 /// Proxmox does not migrate a VM that has an ISO on local storage.
