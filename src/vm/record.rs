@@ -91,7 +91,7 @@ pub struct Attempt {
     /// When a stop last succeeded. Under HA that only means that it is queued.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<Timestamp>,
-    /// A task that was making a disk died, and may have left one that the config does not name.
+    /// A task that was making a disk died or ended unseen, and may have left one that the config does not name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stray_disks: bool,
     /// We have destroyed it, so whatever has its VMID now is another's.

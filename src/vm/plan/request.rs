@@ -160,7 +160,6 @@ pub fn conclude(
         Conclusion::Failed(error) => {
             if error.kind == ErrorKind::TaskDied {
                 leave_unknown(attempt, op);
-                attempt.stray_disks |= matches!(op, Op::MoveDisk | Op::Configure);
             }
             // A task that loses quorum cannot remove its stub.
             let has_vmid = !matches!(error.kind, ErrorKind::VmidTaken | ErrorKind::Busy);
@@ -208,6 +207,7 @@ fn succeed(attempt: &mut Attempt, op: Op, now: Timestamp) {
 fn leave_unknown(attempt: &mut Attempt, op: &Op) {
     match op {
         Op::Make => attempt.unaccounted = true,
+        Op::MoveDisk | Op::Configure => attempt.stray_disks = true,
         Op::Start => attempt.reach(Stage::MayHaveBooted),
         _ => {}
     }

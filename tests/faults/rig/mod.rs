@@ -106,6 +106,8 @@ pub struct Parts {
     referee: Mutex<Referee>,
     /// Every pass and every request under way holds a clone.
     activity: Arc<()>,
+    /// Every fault that is yet to end holds a clone.
+    faults: Arc<()>,
     /// Told of whatever may make a test's condition come true.
     progress: Notify,
     /// A failure is for the caller to report.
@@ -140,6 +142,7 @@ impl Rig {
             staleness: Mutex::default(),
             referee: Mutex::default(),
             activity: Arc::default(),
+            faults: Arc::default(),
             progress: Notify::new(),
             is_trial: AtomicBool::default(),
             writes: AtomicUsize::default(),
@@ -242,10 +245,16 @@ impl Rig {
 
     pub fn crash_for(&self, time: Duration) {
         self.crash();
-        let rig = self.clone();
+        self.mend_after(time, Rig::start);
+    }
+
+    /// Ends a fault after `time`. Until then the rig is not at rest.
+    pub fn mend_after(&self, time: Duration, mend: impl FnOnce(&Rig) + Send + 'static) {
+        let (rig, fault) = (self.clone(), self.faults.clone());
         tokio::spawn(async move {
             sleep(time).await;
-            rig.start();
+            mend(&rig);
+            drop(fault);
         });
     }
 

@@ -1,10 +1,13 @@
 //! The invariants that hold once faults have stopped.
 
+use std::sync::Arc;
+
 use capve::{
     api::{PveCluster, PveMachine, PveMachinePool},
     capi::{Cluster, Machine, MachinePool},
 };
 use pve_sim::Actor;
+use tokio::time::Instant;
 
 use super::{Rig, balancer, capi::JOIN_TOKEN, json::Meta, mins, pools, secs};
 
@@ -81,6 +84,9 @@ impl Rig {
                 () => continue,
             };
             return Some(format!("{} {} {lacks}", object["kind"].text(), key.id));
+        }
+        if Arc::strong_count(&self.faults) > 1 || Instant::now() < self.staleness.lock().until {
+            return Some("a fault still lasts".into());
         }
         if !self.is_idle() || self.sim.running_tasks() > 0 {
             return Some("a request or a task is under way".into());

@@ -1,14 +1,11 @@
 //! What people and power cuts do while a storm lasts.
 
-use std::time::Duration;
-
 use capve::{
     api::{PveMachine, PveMachinePool},
     capi::{Machine, MachinePool},
 };
 use pve_sim::{Actor, TaskView, VmSpec, VmView};
 use serde_json::json;
-use tokio::time::sleep;
 
 use super::{
     dice::Dice,
@@ -60,11 +57,11 @@ impl Deed {
             Self::LoseStatus => rig.lose_status(),
             Self::CutHostPower => {
                 sim.host_off(host).ok()?;
-                later(rig, outage, move |rig| rig.sim.host_on(host).unwrap());
+                rig.mend_after(outage, move |rig| rig.sim.host_on(host).unwrap());
             }
             Self::LoseQuorum => {
                 sim.set_quorum(false);
-                later(rig, outage, |rig| rig.sim.set_quorum(true));
+                rig.mend_after(outage, |rig| rig.sim.set_quorum(true));
             }
             Self::Migrate => sim.migrate_vm(vm.filter(can_migrate)?.vmid, host).ok()?,
             Self::Stop => sim.stop_vm(vmid?).ok()?,
@@ -72,7 +69,7 @@ impl Deed {
             Self::BackUp => {
                 let vm = vm?;
                 sim.lock_vm(vm.vmid, "backup").ok()?;
-                later(rig, outage, move |rig| {
+                rig.mend_after(outage, move |rig| {
                     if rig.sim.vm(vm.vmid).is_some_and(|now| now.incarnation == vm.incarnation) {
                         rig.sim.unlock_vm(vm.vmid).ok();
                     }
@@ -153,12 +150,4 @@ fn is_unlocked(rig: &Rig, vm: &VmView) -> bool {
 /// Proxmox does not migrate a VM that has an ISO on local storage.
 fn can_migrate(vm: &VmView) -> bool {
     !vm.config.values().any(|value| value.starts_with("local:iso/"))
-}
-
-fn later(rig: &Rig, delay: Duration, mend: impl FnOnce(&Rig) + Send + 'static) {
-    let rig = rig.clone();
-    tokio::spawn(async move {
-        sleep(delay).await;
-        mend(&rig);
-    });
 }
