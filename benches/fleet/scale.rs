@@ -48,14 +48,19 @@ pub async fn grow() -> Result<Fleet> {
     };
     // A cold API server would slow the small run, and flatter the ratio.
     time_to_ready(&start("warm-up").await?, 20).await?;
-    let before = time_to_ready(&start("hundred-before").await?, 100).await?;
+    // The small run is short, and so at the mercy of noise. It is made twice on either side of the large one.
+    let twice = async |[first, second]: [&'static str; 2]| {
+        let first = time_to_ready(&start(first).await?, 100).await?;
+        anyhow::Ok(first.midpoint(time_to_ready(&start(second).await?, 100).await?))
+    };
+    let before = twice(["hundred-a", "hundred-b"]).await?;
 
     let load = start("thousand").await?;
     let requests = Requests::so_far(&load.lab).await?;
     let thousand = time_to_ready(&load, 1000).await?;
     let requests = Requests::so_far(&load.lab).await?.since(requests);
 
-    let hundred = before.midpoint(time_to_ready(&start("hundred-after").await?, 100).await?);
+    let hundred = before.midpoint(twice(["hundred-c", "hundred-d"]).await?);
     let figures = vec![
         Figure::new("scale_ratio", thousand / hundred).at_most(11.0),
         Figure::new("scale_100_s", hundred),

@@ -10,8 +10,6 @@ use super::{Client, Host, Properties, Request, Result, VmRef, Vmid, scalar};
 pub struct Inventory {
     pub hosts: BTreeMap<Host, HostRow>,
     pub vms: BTreeMap<Vmid, VmRow>,
-    /// In seconds, of the VMs that run. They are apart from the rows, which stay equal while nothing happens.
-    pub uptimes: BTreeMap<Vmid, u64>,
     /// One row for each storage on each host.
     pub storages: Vec<StorageRow>,
 }
@@ -32,6 +30,8 @@ pub struct VmRow {
     pub name: Option<String>,
     /// `None` where there is no sample: a new VM, or a dead host.
     pub running: Option<bool>,
+    /// In seconds, if it runs.
+    pub uptime: Option<u64>,
     /// A VM's size, or what a container uses: that one's size is only a limit.
     pub memory: u64,
     pub tags: Vec<String>,
@@ -130,13 +130,12 @@ impl Inventory {
                     is_template: row.template,
                     name: row.name,
                     running: status.map(|status| status != "stopped"),
+                    uptime: row.uptime.filter(|_| status == Some("running")),
                     memory: if row.kind == "lxc" { row.mem } else { row.maxmem }.unwrap_or(0),
                     tags: scalar::split_list(&row.tags.unwrap_or_default()),
                     lock: row.lock,
                     ha: row.hastate,
                 };
-                self.uptimes
-                    .extend(row.uptime.filter(|_| vm.running == Some(true)).map(|uptime| (vmid, uptime)));
                 self.vms.insert(vmid, vm);
             }
             "storage" => self.storages.push(StorageRow {

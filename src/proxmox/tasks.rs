@@ -3,7 +3,7 @@
 use http::Method;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Client, Error, ErrorKind, Request, Result, Upid};
+use super::{Client, Error, ErrorKind, Host, Request, Result, Upid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TaskState {
@@ -34,6 +34,22 @@ impl Client {
             text if text.starts_with("WARNINGS: ") => TaskState::Succeeded { with_warnings: true },
             text => TaskState::Failed(Error::from_text(text)),
         })
+    }
+
+    pub async fn running_tasks(&self, host: &Host) -> Result<Vec<Upid>> {
+        #[derive(Deserialize)]
+        struct Row {
+            upid: Upid,
+            status: Option<String>,
+        }
+        let request =
+            Request::get("/nodes/{node}/tasks").host(host).param("source", "active").param("limit", 500);
+        let rows: Vec<Row> = self.call(request).await?;
+        Ok(rows
+            .into_iter()
+            .filter(|row| row.status.as_deref() == Some("RUNNING"))
+            .map(|row| row.upid)
+            .collect())
     }
 
     pub async fn task_warnings(&self, task: &Upid) -> Result<Vec<String>> {

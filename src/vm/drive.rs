@@ -61,6 +61,7 @@ impl Pass<'_> {
                 break;
             }
         }
+        self.site.watch(&self.record.owner);
         keeper.save(self.record).await?;
         Ok(Outcome { rest, warnings })
     }

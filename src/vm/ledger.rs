@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::record::{Boot, Op, Origin, Presence, Record, Share, Stage};
+use super::record::{Op, Origin, Presence, Record, Seen, Share, Stage};
 use crate::proxmox::{Host, VmRef, Volid};
 
 /// Claims by machine. It is derived from the records, and so can be rebuilt.
@@ -13,8 +13,6 @@ pub struct Ledger {
     claims: BTreeMap<String, Claim>,
     /// The machines that wait until their host has fewer disks to copy.
     queue: BTreeMap<String, Host>,
-    /// The Clusters whose machines have been entered from a cache.
-    surveyed: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,8 +25,10 @@ pub struct Claim {
     pub making: bool,
     pub image: Option<Volid>,
     pub downloading: bool,
-    /// When it was last known to be ours, if it runs.
-    pub proved_at: Option<Timestamp>,
+    /// Where its task runs, if it has one.
+    pub task_host: Option<Host>,
+    /// Once it has booted: how it was last seen, and when it was proved ours.
+    pub seen: Option<(Seen, Timestamp)>,
 }
 
 impl Ledger {
@@ -46,20 +46,17 @@ impl Ledger {
             making: vm.discard.is_none() && vm.stage == Stage::Placed,
             image,
             downloading: vm.request.as_ref().is_some_and(|request| request.op == Op::Download),
-            proved_at: vm.boot.as_ref().and_then(Boot::running_as_of),
+            task_host: vm.request.as_ref().and_then(|request| Some(request.task.as_ref()?.host())),
+            seen: vm.boot.as_ref().map(|boot| (boot.seen.clone(), boot.proved_at())),
         };
         self.queue.remove(&record.owner);
         self.claims.insert(record.owner.clone(), claim);
     }
 
-    /// Enters a Cluster's records from a cache, once. They must not overwrite what a pass has entered.
-    pub fn survey(&mut self, cluster: String, records: impl FnOnce() -> Vec<Record>) {
-        if self.surveyed.insert(cluster) {
-            for record in records() {
-                if !self.claims.contains_key(&record.owner) {
-                    self.enter(&record);
-                }
-            }
+    /// Enters a record from a cache, which must not overwrite what a pass has entered.
+    pub fn enter_if_unknown(&mut self, record: &Record) {
+        if !self.claims.contains_key(&record.owner) {
+            self.enter(record);
         }
     }
 
@@ -85,7 +82,8 @@ impl Ledger {
             making: false,
             image: None,
             downloading: false,
-            proved_at: None,
+            task_host: None,
+            seen: None,
         };
         self.claims.insert(claim.at.to_string(), claim);
     }
@@ -97,6 +95,10 @@ impl Ledger {
 
     pub fn is_making(&self, owner: &str) -> bool {
         self.claims.get(owner).is_some_and(|claim| claim.making)
+    }
+
+    pub fn tasks_on(&self, host: &Host) -> usize {
+        self.claims().filter(|claim| claim.task_host.as_ref() == Some(host)).count()
     }
 
     pub fn enqueue(&mut self, owner: &str, host: &Host) {
@@ -113,7 +115,7 @@ impl Ledger {
         self.claims.values()
     }
 
-    pub fn by_owner(&self) -> impl Iterator<Item = (&String, &Claim)> {
-        self.claims.iter()
+    pub fn claim_of(&self, owner: &str) -> Option<&Claim> {
+        self.claims.get(owner)
     }
 }

@@ -19,6 +19,7 @@ pub mod placement;
 mod plan;
 pub mod record;
 mod site;
+mod snapshot;
 pub mod source;
 pub mod status;
 mod step;
@@ -31,6 +32,7 @@ pub use self::{
     drive::{Keeper, Outcome, Pass},
     memory::Memory,
     record::{Record, RecordError},
-    site::{Connector, Environment, INVENTORY_PERIOD, Site, Sites, Snapshot, Waker},
+    site::{Connector, Environment, INVENTORY_PERIOD, Site, Sites, Waker},
+    snapshot::Snapshot,
     step::Rest,
 };

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     bootstrap::{self, Agent, Depth, Evidence, Judgement, Payload, Subject},
-    proxmox::{Error, ErrorKind, GuestInterface, Result, VmRef},
+    proxmox::{Error, ErrorKind, GuestInterface, Result, TaskState, VmRef},
 };
 
 impl Pass<'_> {
@@ -48,7 +48,10 @@ impl Pass<'_> {
                 seen.is_running = Some(client.is_running(&vm).await?);
                 self.memory.pace.verified_at = Some(self.now());
             }
-            Query::Task(task) => match client.task(&task).await {
+            Query::Task { task, in_company: true } if site.lists_as_running(&task).await => {
+                seen.task = Some(Ok(TaskState::Running));
+            }
+            Query::Task { task, .. } => match client.task(&task).await {
                 Err(error) if !matches!(error.kind, ErrorKind::HostUnreachable | ErrorKind::Forbidden) => {
                     return Err(error);
                 }

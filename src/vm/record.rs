@@ -273,9 +273,9 @@ pub struct Boot {
 }
 
 impl Boot {
-    /// A time at which the VM was ours and running, if it still seems to run.
-    pub fn running_as_of(&self) -> Option<Timestamp> {
-        (self.seen.presence == Presence::Running).then(|| self.proved_at.unwrap_or(self.at))
+    /// When the VM's present run was first known to be ours.
+    pub fn proved_at(&self) -> Timestamp {
+        self.proved_at.unwrap_or(self.at)
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -307,6 +307,12 @@ pub enum Presence {
     Stopped,
     HostDown,
     Gone,
+}
+
+impl Presence {
+    pub fn of(running: bool) -> Self {
+        if running { Self::Running } else { Self::Stopped }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

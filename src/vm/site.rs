@@ -1,17 +1,22 @@
 //! A Proxmox cluster as its machines share it: one client, one inventory, one ledger.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{ledger::Ledger, ownership::Vm, time::between};
-use crate::proxmox::{Client, Credentials, ErrorKind, Inventory, Limits, Result, VmRef, Vmid};
+use super::{Record, Snapshot, ledger::Ledger, ownership::Vm, time::between};
+use crate::proxmox::{Client, Credentials, ErrorKind, Host, Limits, Result, Upid, VmRef};
 
 /// How often the inventory is read. With its own lag, that shows drift within 30 s.
 pub const INVENTORY_PERIOD: Duration = Duration::from_secs(12);
 /// How long a failed read of it is believed, so that a thousand machines do not each find out.
 const FAILURE_TTL: Duration = Duration::from_secs(3);
+const TASKS_TTL: Duration = Duration::from_millis(600);
 const CONFIG_TTL: Duration = Duration::from_secs(60);
 /// Credentials that nobody has used for this long were rotated away.
 const SITE_TTL: Duration = Duration::from_secs(10 * 60);
@@ -83,6 +88,8 @@ impl Sites {
             ledger,
             inventory: Default::default(),
             configs: Default::default(),
+            running_tasks: Mutex::default(),
+            users: Mutex::default(),
         });
         sites.insert(digest, Opened { site: site.clone(), used_at: now });
         Ok(site)
@@ -108,24 +115,19 @@ pub struct Site {
     pub client: Client,
     pub ledger: Arc<Mutex<Ledger>>,
     pub(super) environment: Arc<Environment>,
-    // These two are held across the read that fills them, so that many askers make one call.
+    users: Mutex<Users>,
+    // These are held across the read that fills them, so that many askers make one call.
     inventory: tokio::sync::Mutex<InventoryCache>,
     configs: tokio::sync::Mutex<HashMap<VmRef, (Timestamp, Vm)>>,
+    running_tasks: Mutex<HashMap<Host, Arc<tokio::sync::Mutex<RunningTasks>>>>,
 }
 
-#[derive(Debug)]
-pub struct Snapshot {
-    pub inventory: Inventory,
-    pub taken_at: Timestamp,
-}
-
-impl Snapshot {
-    /// Whether the VM has been powered on since `time`. If so, it may be another with the same VMID and name.
-    pub fn started_after(&self, vmid: Vmid, time: Timestamp) -> bool {
-        // Uptimes are in whole seconds.
-        let uptime = self.inventory.uptimes.get(&vmid);
-        uptime.is_some_and(|uptime| between(time, self.taken_at).as_secs() > *uptime + 1)
-    }
+/// Who uses these credentials. Another token may not see their VMs, so it is this inventory that they go by.
+#[derive(Default)]
+struct Users {
+    /// The Clusters whose machines have been entered from a cache.
+    clusters: BTreeSet<String>,
+    machines: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -134,48 +136,84 @@ struct InventoryCache {
     failure: Option<(Timestamp, crate::proxmox::Error)>,
 }
 
+#[derive(Default)]
+struct RunningTasks {
+    read_at: Timestamp,
+    tasks: Vec<Upid>,
+}
+
 impl Site {
+    /// Enters a Cluster's machines, once: after a restart or new credentials, they may not have had a pass yet.
+    pub fn survey(&self, cluster: String, records: impl FnOnce() -> Vec<Record>) {
+        let mut users = self.users.lock();
+        if users.clusters.insert(cluster) {
+            for record in records() {
+                self.ledger.lock().enter_if_unknown(&record);
+                users.machines.insert(record.owner);
+            }
+        }
+    }
+
+    /// Has the machine woken whenever the inventory disagrees with its claim.
+    pub(super) fn watch(&self, owner: &str) {
+        self.users.lock().machines.insert(owner.to_owned());
+    }
+
+    /// Whether the task's host lists it as running. One such list serves all who ask at about the same time.
+    pub(super) async fn lists_as_running(&self, task: &Upid) -> bool {
+        let cache = self.running_tasks.lock().entry(task.host()).or_default().clone();
+        let (mut cache, now) = (cache.lock().await, self.environment.now());
+        if !is_within(cache.read_at, now, TASKS_TTL) {
+            // Without the list each task is asked for by itself, and any error is met there.
+            let tasks = self.client.running_tasks(&task.host()).await.unwrap_or_default();
+            *cache = RunningTasks { read_at: self.environment.now(), tasks };
+        }
+        cache.tasks.contains(task)
+    }
+
     pub async fn inventory(&self) -> Result<Arc<Snapshot>> {
         self.inventory_within(INVENTORY_PERIOD).await
     }
 
-    /// An inventory younger than `age`. Reading a new one wakes the machines whose VM it shows changed.
+    /// An inventory younger than `age`. Reading a new one wakes the machines that it disagrees with.
     pub(super) async fn inventory_within(&self, age: Duration) -> Result<Arc<Snapshot>> {
         let mut cache = self.inventory.lock().await;
         let now = self.environment.now();
-        // A clock that was set back must not make a cache immortal.
-        let is_within = |at: Timestamp, age| at <= now && between(at, now) < age;
-        if let Some(snapshot) = cache.last.as_ref().filter(|snapshot| is_within(snapshot.taken_at, age)) {
+        if let Some(snapshot) = cache.last.as_ref().filter(|snapshot| is_within(snapshot.taken_at, now, age))
+        {
             return Ok(snapshot.clone());
         }
-        if let Some((_, error)) = cache.failure.as_ref().filter(|(at, _)| is_within(*at, FAILURE_TTL)) {
+        if let Some((_, error)) = cache.failure.as_ref().filter(|(at, _)| is_within(*at, now, FAILURE_TTL)) {
             return Err(error.clone());
         }
         let read = self.client.inventory().await;
         cache.failure = read.as_ref().err().map(|error| (self.environment.now(), error.clone()));
         let snapshot = Arc::new(Snapshot { inventory: read?, taken_at: now });
-        let old = cache.last.replace(snapshot.clone());
-        self.wake_changed(old.as_ref().map(|old| &old.inventory), &snapshot);
+        cache.last = Some(snapshot.clone());
+        self.wake_drifted(&snapshot);
         Ok(snapshot)
     }
 
-    fn wake_changed(&self, old: Option<&Inventory>, new: &Snapshot) {
-        let old = old.filter(|old| old.hosts == new.inventory.hosts);
-        for (owner, claim) in self.ledger.lock().by_owner() {
-            let vmid = claim.at.vmid;
-            if old.is_none_or(|old| old.vms.get(&vmid) != new.inventory.vms.get(&vmid))
-                || claim.proved_at.is_some_and(|at| new.started_after(vmid, at))
+    fn wake_drifted(&self, snapshot: &Snapshot) {
+        let (mut users, ledger) = (self.users.lock(), self.ledger.lock());
+        users.machines.retain(|owner| {
+            let Some(claim) = ledger.claim_of(owner) else { return false };
+            if claim
+                .seen
+                .as_ref()
+                .is_some_and(|(seen, proved_at)| !snapshot.agrees(&claim.at, seen, *proved_at))
             {
                 (self.environment.wake)(owner);
             }
-        }
+            true
+        });
     }
 
     /// The configs of `vms`, up to a minute old, without those that are gone or out of reach.
     pub async fn configs(&self, vms: &[VmRef]) -> Result<Vec<Vm>> {
         let mut cache = self.configs.lock().await;
         let now = self.environment.now();
-        cache.retain(|_, (at, _)| *at <= now && between(*at, now) < CONFIG_TTL);
+        cache.retain(|_, (at, _)| is_within(*at, now, CONFIG_TTL));
         for at in vms {
             if !cache.contains_key(at)
                 && let Some(vm) = self.read(at).await?
@@ -204,4 +242,9 @@ impl Site {
             Err(error) => Err(error),
         }
     }
+}
+
+/// A clock that was set back must not make a cache immortal.
+fn is_within(at: Timestamp, now: Timestamp, age: Duration) -> bool {
+    at <= now && between(at, now) < age
 }

@@ -57,7 +57,11 @@ pub enum Query {
     IsFree(Vmid),
     Vm(VmRef),
     IsRunning(VmRef),
-    Task(Upid),
+    /// With `in_company`, its host runs so many of ours that one list of them is cheaper than asking for each.
+    Task {
+        task: Upid,
+        in_company: bool,
+    },
     Guest(GuestQuery),
 }
 

@@ -26,9 +26,9 @@ enum Story {
 
 #[derive(Clone, Debug)]
 enum Blow {
-    AtWrite(Mishap),
-    AtRead(Mishap),
-    AtTask(Fault),
+    Write(Mishap),
+    Read(Mishap),
+    Task(Fault),
 }
 
 /// Counts the steps that a blow could strike, while the story is in the part that it is about.
@@ -58,7 +58,7 @@ fn every_step(story: Story, source: Value, blow: Blow) {
             let telling = tell(rig, story, &source, aim(rig, blow.clone(), step));
             match blow {
                 // The lock that a killed task leaves is the one thing that needs a person.
-                Blow::AtTask(Fault::KillTask) => rig.attended(telling).await,
+                Blow::Task(Fault::KillTask) => rig.attended(telling).await,
                 _ => telling.await,
             }
         });
@@ -72,7 +72,7 @@ fn every_step(story: Story, source: Value, blow: Blow) {
         assert!(ending.steps >= step, "{context} never struck");
         assert_eq!((&ending.vm, ending.failures_listed), (&clean.vm, clean.failures_listed), "{context}");
         // Only a failed task is a reason to make a VM once more.
-        let spare = usize::from(matches!(blow, Blow::AtTask(_)));
+        let spare = usize::from(matches!(blow, Blow::Task(_)));
         assert!(ending.vms_made <= clean.vms_made + spare, "{context}: {} VMs were made", ending.vms_made);
     }
 }
@@ -81,13 +81,13 @@ fn aim(rig: &Rig, blow: Blow, step: usize) -> Arc<Steps> {
     let steps = Arc::new(Steps::default());
     let counter = steps.clone();
     match blow {
-        Blow::AtWrite(mishap) => {
+        Blow::Write(mishap) => {
             rig.intercept(move |sent| (sent.is_write() && counter.next_is(step)).then_some(mishap))
         }
-        Blow::AtRead(mishap) => {
+        Blow::Read(mishap) => {
             rig.intercept(move |sent| (!sent.is_write() && counter.next_is(step)).then_some(mishap))
         }
-        Blow::AtTask(fault) => {
+        Blow::Task(fault) => {
             rig.sim.inject(Rule::when(move |call| call.starts_task() && counter.next_is(step)), fault);
         }
     }
@@ -176,37 +176,37 @@ macro_rules! stories {
 
             #[test]
             fn crash_after_every_write() {
-                strike(Blow::AtWrite(Mishap::Crash));
+                strike(Blow::Write(Mishap::Crash));
             }
 
             #[test]
             fn lose_the_reply_to_every_write() {
-                strike(Blow::AtWrite(Mishap::LoseReply));
+                strike(Blow::Write(Mishap::LoseReply));
             }
 
             #[test]
             fn lose_the_reply_to_every_read() {
-                strike(Blow::AtRead(Mishap::LoseReply));
+                strike(Blow::Read(Mishap::LoseReply));
             }
 
             #[test]
             fn let_every_write_act_late() {
-                strike(Blow::AtWrite(Mishap::ActLate(secs(20))));
+                strike(Blow::Write(Mishap::ActLate(secs(20))));
             }
 
             #[test]
             fn serve_stale_reads_after_every_write() {
-                strike(Blow::AtWrite(Mishap::Stale(secs(30))));
+                strike(Blow::Write(Mishap::Stale(secs(30))));
             }
 
             #[test]
             fn fail_every_task() {
-                strike(Blow::AtTask(Fault::FailTask("Input/output error".into())));
+                strike(Blow::Task(Fault::FailTask("Input/output error".into())));
             }
 
             #[test]
             fn kill_every_task() {
-                strike(Blow::AtTask(Fault::KillTask));
+                strike(Blow::Task(Fault::KillTask));
             }
         }
     )*};

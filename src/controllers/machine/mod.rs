@@ -202,11 +202,10 @@ fn new_record(context: &Context, machine: &PveMachine) -> Record {
     Record::new(key(machine), Builder::from_random_bytes(bytes).into_uuid())
 }
 
-/// Enters the machines of `object`'s Cluster in the ledger: after a restart or a change of URL, they may not
-/// have had a pass yet.
+/// Makes the machines of `object`'s Cluster known to `site`.
 pub(super) fn survey(context: &Context, object: &impl ResourceExt, site: &Site) {
     let (namespace, cluster) = (object.namespace(), capi::cluster_name(object).unwrap_or_default());
-    site.ledger.lock().survey(format!("{}/{cluster}", namespace.as_deref().unwrap_or_default()), || {
+    site.survey(format!("{}/{cluster}", namespace.as_deref().unwrap_or_default()), || {
         let machines = in_cluster(&context.caches.pve_machines, namespace, cluster);
         machines.iter().filter_map(|machine| record_of(machine).ok()?).collect()
     });

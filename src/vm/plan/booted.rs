@@ -7,9 +7,8 @@ use jiff::Timestamp;
 use super::{Flow, LATER, Last, Planner, idle, locked, need, params, rest};
 use crate::{
     api::{Reason, machine::BootstrapCheck},
-    proxmox::{Inventory, VmRef},
     vm::{
-        Desired, INVENTORY_PERIOD,
+        Desired,
         hardware::retagged,
         network::macs,
         ownership::{Ownership, Vm},
@@ -24,26 +23,25 @@ const INVENTORY_LAG: Duration = Duration::from_secs(15);
 
 impl<'a> Planner<'a> {
     pub(super) fn tend(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Last {
-        let is_listed = self.follow_vm(attempt, boot)?;
+        self.follow_vm(attempt, boot)?;
         let next_visit = self.follow_bootstrap(desired, attempt, boot)?;
         if matches!(boot.seen.presence, Presence::Running | Presence::Stopped) && boot.seen.lock.is_none() {
             self.tidy_seeds(desired, attempt, boot)?;
             self.retag(desired, attempt)?;
         }
-        // While the inventory agrees with the record, a change in it is what wakes the machine.
-        idle(next_visit.into_iter().chain((!is_listed).then_some(INVENTORY_PERIOD)).min())
+        // An inventory that disagrees with the record wakes the machine.
+        idle(next_visit)
     }
 
-    /// Keeps `boot.seen` true, and says whether the inventory agrees. Only then does it cost no call.
-    fn follow_vm(&self, attempt: &Attempt, boot: &Boot) -> Flow<bool> {
+    /// Keeps `boot.seen` true. While the inventory agrees with it, that costs no call.
+    fn follow_vm(&self, attempt: &Attempt, boot: &Boot) -> Flow {
         let snapshot = need(self.observed.inventory.as_ref(), || Query::Inventory)?;
         let inventory = &snapshot.inventory;
-        let is_restarted = boot.running_as_of().is_some_and(|at| snapshot.started_after(attempt.at.vmid, at));
-        let is_listed = !is_restarted && listed(inventory, &attempt.at).as_ref() == Some(&boot.seen);
+        let is_listed = snapshot.agrees(&attempt.at, &boot.seen, boot.proved_at());
         let is_behind = self.pace.verified_at.is_some_and(|at| snapshot.taken_at < after(at, INVENTORY_LAG));
         let is_trusted = is_listed || is_behind;
         if is_trusted && self.observed.vm.is_none() {
-            return Continue(is_listed);
+            return Continue(());
         }
         let seen = match self.ownership(attempt)? {
             Ownership::Ours(vm, _) => {
@@ -56,7 +54,7 @@ impl<'a> Planner<'a> {
             }
             Ownership::Absent | Ownership::Foreign => Presence::Gone.into(),
             Ownership::Undetermined(state)
-                if state.reason == Reason::HostUnreachable && is_down(inventory, &attempt.at) =>
+                if state.reason == Reason::HostUnreachable && snapshot.is_down(&attempt.at) =>
             {
                 Presence::HostDown.into()
             }
@@ -68,11 +66,13 @@ impl<'a> Planner<'a> {
                 boot.readdress_until = Some(after(self.now, super::verdict::READDRESS_FOR));
             }
             boot.seen = seen;
-            if is_restarted && !is_trusted {
+            if !is_trusted
+                && boot.seen.presence == Presence::Running
+                && snapshot.started_after(&attempt.at, boot.proved_at())
+            {
                 boot.proved_at = self.observed.vm.as_ref().map(|(at, _)| *at);
             }
-        })?;
-        Continue(is_listed)
+        })
     }
 
     /// The VM, proved ours by a live read, for something that cannot be undone.
@@ -139,30 +139,5 @@ pub(super) fn first_sight(vm: &Vm, now: Timestamp) -> Boot {
 
 fn seen(vm: &Vm, running: bool) -> Seen {
     let text = |key| vm.config.get(key).map(str::to_owned);
-    Seen { presence: presence(running), name: text("name"), lock: text("lock"), ha: None }
-}
-
-fn presence(running: bool) -> Presence {
-    if running { Presence::Running } else { Presence::Stopped }
-}
-
-/// What the inventory says of the VM at `at`, if it says anything definite.
-fn listed(inventory: &Inventory, at: &VmRef) -> Option<Seen> {
-    let Some(row) = inventory.vms.get(&at.vmid) else { return Some(Presence::Gone.into()) };
-    if is_down(inventory, at) {
-        return Some(Presence::HostDown.into());
-    }
-    let running = row.running.filter(|_| row.at == *at)?;
-    Some(Seen {
-        presence: presence(running),
-        name: row.name.clone(),
-        lock: row.lock.clone(),
-        ha: row.ha.clone(),
-    })
-}
-
-/// A host that is cut off from the majority sees every other as offline. That is an outage, not a dead host.
-fn is_down(inventory: &Inventory, at: &VmRef) -> bool {
-    let host = inventory.vms.get(&at.vmid).map_or(&at.host, |row| &row.at.host);
-    !inventory.is_online(host) && inventory.has_majority()
+    Seen { presence: Presence::of(running), name: text("name"), lock: text("lock"), ha: None }
 }

@@ -25,18 +25,28 @@ const SETTLE: Duration = Duration::from_secs(60);
 /// The deadline of a task once the machine is past creation, or is being removed.
 const TASK_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
+/// From so many tasks of ours on a host, they are followed through its list of running tasks.
+const COMPANY: usize = 3;
+const BRIEF: Duration = Duration::from_millis(500);
+const SLOW: Duration = Duration::from_secs(3 * 60);
+
 impl Planner<'_> {
     /// Waits for the request's task. The driver concludes a request as soon as its end is known.
     pub(super) fn follow_request(&self, attempt: &Attempt) -> Flow {
         let Some(Request { op, at, task: Some(task) }) = &attempt.request else { return Continue(()) };
-        if let Err(error) = need(self.observed.task.as_ref(), || Query::Task(task.clone()))? {
+        let running_for = between(*at, self.now);
+        let is_copy = matches!(op, Op::Make | Op::Download | Op::MoveDisk);
+        // A task whose worker has died may stay listed, so one that is slow is asked for by itself.
+        let in_company =
+            is_copy && (BRIEF..SLOW).contains(&running_for) && self.ledger.tasks_on(&task.host()) >= COMPANY;
+        let query = || Query::Task { task: task.clone(), in_company };
+        if let Err(error) = need(self.observed.task.as_ref(), query)? {
             return rest(error.clone().into(), self.until(after(*at, SETTLE)).min(super::SOON * 3));
         }
         let creating = match self.goal {
             Goal::Exist(desired, _) if attempt.boot.is_none() => Some(desired.create_timeout),
             _ => None,
         };
-        let running_for = between(*at, self.now);
         match creating {
             // A task that began late, after an outage, is not blamed for the time lost before it.
             Some(timeout) if attempt.discard.is_none() && attempt.stage < Stage::StartRequested => {
@@ -46,11 +56,10 @@ impl Planner<'_> {
             }
             _ => {
                 // Nobody wants the copy any more. Other tasks are short, and do harm when cut off.
-                let is_unwanted = matches!(op, Op::Make | Op::Download | Op::MoveDisk);
+
                 let limit =
                     creating.filter(|_| !matches!(op, Op::Stop | Op::Destroy)).unwrap_or(TASK_TIMEOUT);
-                if !self.observed.aborted
-                    && ((is_unwanted && attempt.discard.is_some()) || running_for >= limit)
+                if !self.observed.aborted && ((is_copy && attempt.discard.is_some()) || running_for >= limit)
                 {
                     return Break(Step::Abort(task.clone()));
                 }
@@ -66,8 +75,9 @@ impl Planner<'_> {
                 }
             }
         }
-        let shortest = Duration::from_millis(if matches!(op, Op::Make | Op::Download) { 1000 } else { 300 });
-        let longest = Duration::from_millis(2500).max(running_for / 30).min(Duration::from_secs(10));
+        let shortest = Duration::from_millis(if is_copy { 1000 } else { 300 });
+        let longest = if in_company { shortest } else { Duration::from_millis(2500) };
+        let longest = longest.max(running_for / 30).min(Duration::from_secs(10));
         self.busy(attempt, op.doing(), (running_for / 2).clamp(shortest, longest))
     }
 

@@ -18,8 +18,8 @@ use crate::{
 };
 
 /// Between glances at a guest that answers. It bounds how late a failure is seen.
-const GLANCE_EVERY: Duration = Duration::from_millis(2400);
-const THOROUGH_EVERY: Duration = Duration::from_secs(45);
+const GLANCE_EVERY: Duration = Duration::from_millis(2200);
+const THOROUGH_EVERY: Duration = Duration::from_secs(60);
 /// Between visits that nothing urgent hangs on.
 const SLOW: Duration = Duration::from_secs(30);
 /// How long a restarted guest is asked for its addresses.
