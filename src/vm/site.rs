@@ -16,6 +16,7 @@ use crate::proxmox::{Client, Credentials, ErrorKind, Host, Limits, Result, Upid,
 pub const INVENTORY_PERIOD: Duration = Duration::from_secs(12);
 /// How long a failed read of it is believed, so that a thousand machines do not each find out.
 const FAILURE_TTL: Duration = Duration::from_secs(3);
+const WAKE_GAP: Duration = Duration::from_secs(3);
 const TASKS_TTL: Duration = Duration::from_millis(600);
 const CONFIG_TTL: Duration = Duration::from_secs(60);
 /// Credentials that nobody has used for this long were rotated away.
@@ -133,6 +134,7 @@ struct Users {
 #[derive(Default)]
 struct InventoryCache {
     last: Option<Arc<Snapshot>>,
+    woke_at: Timestamp,
     failure: Option<(Timestamp, crate::proxmox::Error)>,
 }
 
@@ -190,7 +192,11 @@ impl Site {
         cache.failure = read.as_ref().err().map(|error| (self.environment.now(), error.clone()));
         let snapshot = Arc::new(Snapshot { inventory: read?, taken_at: now });
         cache.last = Some(snapshot.clone());
-        self.wake_drifted(&snapshot);
+        // A machine that is woken may read the inventory again, and must not wake itself by that.
+        if !is_within(cache.woke_at, now, WAKE_GAP) {
+            cache.woke_at = now;
+            self.wake_drifted(&snapshot);
+        }
         Ok(snapshot)
     }
 

@@ -28,7 +28,7 @@ impl Proxmox {
     async fn run(&self, arguments: &[&str], variables: &[(&str, &str)], input: &[u8]) -> Run {
         let mut doctor = Command::new(env!("CARGO_BIN_EXE_capve"));
         doctor.env_clear().arg("doctor").args(arguments);
-        doctor.env("PROXMOX_URL", self.server.url().to_string()).env("PROXMOX_CA", self.server.ca_pem());
+        doctor.env("PROXMOX_URL", self.server.url()).env("PROXMOX_CA", self.server.ca_pem());
         doctor
             .env("PROXMOX_TOKEN", TOKEN_ID)
             .env("PROXMOX_SECRET", TOKEN_SECRET)

@@ -82,3 +82,12 @@ async fn a_pool_replaces_a_member_whose_vm_was_removed() {
     rig.settle().await;
     assert_ne!(rig.members("p"), old);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_host_is_reported_with_the_way_out() {
+    let (rig, vm) = ready().await;
+    rig.sim.host_off(&vm.host).unwrap();
+    rig.says(secs(30), "m", "HostUnreachable", &[capve::api::ABANDON_ANNOTATION]).await;
+    rig.sim.host_on(&vm.host).unwrap();
+    rig.finish().await;
+}

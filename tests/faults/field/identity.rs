@@ -114,10 +114,10 @@ async fn a_vm_on_a_dead_host_is_let_go_only_when_abandoned_and_keeps_its_address
     let rig = cluster();
     let vm = rig.settled("m", merged(with_address(), &json!({"hosts": ["pve3"]}))).await;
     rig.sim.host_off("pve3").unwrap();
-    rig.says(secs(30), "m", "HostUnreachable", &[ABANDON_ANNOTATION]).await;
-
     rig.delete_machine("m");
+    let calls = rig.sim.call_count();
     rig.run_for(mins(30)).await;
+    assert!(rig.sim.call_count() - calls < 30 * 30, "waiting for a host takes few calls");
     rig.says(secs(1), "m", "HostUnreachable", &[ABANDON_ANNOTATION]).await;
 
     rig.kube.patch::<PveMachine>("m", json!({"metadata": {"annotations": {ABANDON_ANNOTATION: "true"}}}));

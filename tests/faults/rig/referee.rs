@@ -24,6 +24,7 @@ pub struct Referee {
     /// The machines that have asked for each VMID. A clone shows whose it is only when it is done.
     requests: BTreeMap<u32, BTreeSet<String>>,
     deleting: BTreeSet<String>,
+    gone: BTreeSet<String>,
     /// The most replicas that each pool has been asked for.
     replicas: BTreeMap<String, u64>,
     changes_seen: usize,
@@ -161,7 +162,9 @@ impl Referee {
     fn see_pool(&mut self, kube: &Kube, pool: &str) {
         let surge =
             kube.json::<PveMachinePool>(pool).and_then(|it| it["spec"]["strategy"]["maxSurge"].as_u64());
-        let members = pools::members(kube, pool).len() as u64;
+        // A create takes no precondition, so one that is held up can bring back a member that has come and gone.
+        let members =
+            pools::members(kube, pool).iter().filter(|it| !self.gone.contains(&it.id())).count() as u64;
         if self.replicas.get(pool).is_some_and(|replicas| members > replicas + surge.unwrap_or(1)) {
             self.object(format!("a pool keeps within its surge: {pool} has {members} members"));
         }
@@ -184,6 +187,7 @@ impl Referee {
             }
         }
         self.deleting.remove(machine);
+        self.gone.insert(machine.clone());
         let made = self.made.values_mut().filter(|vm| vm.machine.as_ref() == Some(machine));
         made.for_each(|vm| vm.is_history = true);
     }
