@@ -88,10 +88,8 @@ async fn a_reboot_in_mid_bootstrap_never_joins() {
     sleep(seconds(60)).await;
     api.sim.reboot_vm(100).unwrap();
     sleep(seconds(200)).await;
-    assert_eq!(
-        (*joined.lock(), api.read(SENTINEL).await, api.read(RESULT).await.is_some()),
-        (false, None, true)
-    );
+    let (sentinel, result) = (api.read(SENTINEL).await, api.read(RESULT).await);
+    assert_eq!((*joined.lock(), sentinel, result.is_some()), (false, None, true));
 }
 
 #[tokio::test]
