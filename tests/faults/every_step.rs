@@ -217,8 +217,7 @@ stories! {
     creation_from_an_image: Creation, image;
     failure_before_boot_from_a_template: FailureBeforeBoot, template;
     failure_before_boot_from_an_image: FailureBeforeBoot, image;
-    failed_bootstrap_from_a_template: FailedBootstrap, template;
-    failed_bootstrap_from_an_image: FailedBootstrap, image;
-    deletion_from_a_template: Deletion, template;
-    deletion_from_an_image: Deletion, image;
+    // Once a VM has booted, its source makes no difference.
+    failed_bootstrap: FailedBootstrap, template;
+    deletion: Deletion, image;
 }

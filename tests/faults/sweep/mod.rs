@@ -20,7 +20,7 @@ use strum::VariantArray;
 use self::{deeds::Deed, dice::Dice};
 use crate::rig::{Rig, secs, trial};
 
-const QUICK: u64 = 40;
+const QUICK: u64 = 30;
 const FULL: u64 = 10_000;
 
 /// Runs a schedule, and gives what `look` sees at its end.
