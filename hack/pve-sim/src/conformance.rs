@@ -2,8 +2,9 @@
 //!
 //! It shares nothing with the simulator's own tables, so that each is a check on the other.
 
+use std::io::{Write, stderr};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 
 use serde_json::{Map, Value};
 
@@ -58,7 +59,15 @@ impl Sim {
     pub fn assert_conforms(&self) {
         match check_conformance(self.version(), &self.calls()) {
             Conformance::SchemaAbsent(file) => {
-                eprintln!("requests were not checked against Proxmox's schema: no {}", file.display());
+                static SAID: Once = Once::new();
+                // Past the test harness, which would hide it from a test that passes.
+                SAID.call_once(|| {
+                    drop(writeln!(
+                        stderr(),
+                        "requests are not checked against Proxmox's schema: no {}",
+                        file.display()
+                    ))
+                });
             }
             Conformance::Checked { violations, .. } => {
                 assert!(violations.is_empty(), "requests break Proxmox's schema:\n{}", violations.join("\n"));
