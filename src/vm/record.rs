@@ -466,9 +466,11 @@ mod tests {
             "boot": {
                 "at": "2026-01-01T00:02:00Z", "seen": {"presence": "Running", "name": "m", "lock": "backup", "ha": "started"},
                 "macs": ["bc:24:11:00:00:01"], "addresses": ["192.0.2.5"], "readdressUntil": "2026-01-01T00:09:00Z",
-                "report": {"verdict": "Succeeded", "message": "done"}, "accepted": true, "timedOut": true
+                "report": {"verdict": "Succeeded", "message": "done"}, "accepted": true, "timedOut": true,
+                "provedAt": "2026-01-01T00:02:30Z", "hadNode": true, "witness": {"bootId": "b", "troubled": true}
             },
-            "discard": {"failed": "why"}, "shutdownAt": "2026-01-01T00:04:00Z"
+            "discard": {"failed": "why"}, "shutdownAt": "2026-01-01T00:04:00Z",
+            "stoppedAt": "2026-01-01T00:05:00Z", "strayDisks": true, "destroyed": true
         }
     }"#;
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::{Router, http::StatusCode, routing::get};
 use capve::api::conditions::{ConditionType, Reason};
+use capve::api::pool::{PoolFailure, PoolProgress};
 use capve::api::report::{Cause, Report, Verdict};
 use capve::seed::{Identity, Network, Seed};
 use pve_sim::{Agent, Guest, Outcome, Script, Server, Sim, Version, VmSpec, World};
@@ -277,6 +278,8 @@ fn every_condition_reason_and_cause_has_a_row_in_the_manual() {
     let names = ConditionType::iter().map(|name| name.to_string());
     let names = names
         .chain(Reason::iter().map(|name| name.to_string()))
+        .chain(PoolProgress::iter().map(|name| <&str>::from(name).to_owned()))
+        .chain(PoolFailure::iter().map(|name| <&str>::from(name).to_owned()))
         .chain(Cause::iter().map(|name| name.to_string()));
     let missing: Vec<_> = names.filter(|name| !documented.contains(&name.as_str())).collect();
     assert!(missing.is_empty(), "docs/failures.md lacks {missing:?}");
