@@ -18,7 +18,7 @@ use super::{
     Context, Next, Result, addresses,
     balancer::spec::is_balancer,
     cluster::endpoint,
-    context::in_cluster,
+    context::{beside, in_cluster},
     credentials,
     objects::{self, annotation, is_deleting, key},
 };
@@ -49,11 +49,16 @@ pub async fn reconcile(cached: &PveMachine, context: &Context) -> Result<Next> {
     if let Ok(Some(record)) = record_of(&machine) {
         journal::name_vm(&record);
     }
-    if is_deleting(&machine) {
+    let result = if is_deleting(&machine) {
         remove(context, &mut machine).await
     } else {
         provide(context, &mut machine).await
+    };
+    // A deletion can overtake our finalizer, and this pass has then renewed what the watch had forgotten.
+    if beside(&context.caches.pve_machines, cached, &cached.name_any()).is_none() {
+        context.forget_machine(&key(cached));
     }
+    result
 }
 
 /// The machine's stored record, or `None` if it has never been given a VM.

@@ -170,3 +170,22 @@ async fn a_host_that_loses_every_upload_is_given_up_at_the_deadline() {
     assert_eq!((&*rig.ready_vm("m").await.host, rig.vms_made("m")), ("pve2", 2));
     rig.finish().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn machines_that_vanish_in_mid_pass_hold_no_room() {
+    let rig = cluster_in(world(), json!({"hosts": ["pve1"]}));
+    let (kube, mut left) = (rig.kube.clone(), 5);
+    rig.intercept(move |sent| {
+        if left == 0 || !sent.path.ends_with("/nextid") {
+            return None;
+        }
+        left -= 1;
+        let machine = kube.all_json::<PveMachine>().pop()?.id();
+        kube.patch::<PveMachine>(&machine, json!({"metadata": {"finalizers": null}}));
+        kube.delete::<PveMachine>(&machine);
+        Some(Mishap::Delay(secs(1)))
+    });
+    rig.add_machine("c", "m", template());
+    rig.run_until(mins(1), |rig| rig.is_ready("m-r5")).await;
+    rig.finish().await;
+}
