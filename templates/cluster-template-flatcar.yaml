@@ -77,6 +77,9 @@ spec:
   version: ${KUBERNETES_VERSION:=v1.34.3}
   machineTemplate:
     spec:
+      deletion:
+        # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
+        nodeDeletionTimeoutSeconds: 300
       infrastructureRef:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: PveMachineTemplate
@@ -119,6 +122,12 @@ spec:
         if grep -qs InitConfiguration /run/kubeadm/kubeadm.yaml /etc/kubeadm.yml; then
         sed -i 's|path: /etc/kubernetes/admin.conf|path: /etc/kubernetes/super-admin.conf|'
         /etc/kubernetes/manifests/kube-vip.yaml; fi
+    postKubeadmCommands:
+      # Nothing can revoke super-admin.conf, so kube-vip gives it back. The test keeps a failure of kubeadm's a failure.
+      - >-
+        test -f /run/cluster-api/bootstrap-success.complete &&
+        sed -i 's|path: /etc/kubernetes/super-admin.conf|path: /etc/kubernetes/admin.conf|'
+        /etc/kubernetes/manifests/kube-vip.yaml
     users:
       - name: core
         sshAuthorizedKeys: [${VM_SSH_KEYS//
@@ -150,7 +159,7 @@ spec:
             containers:
               - name: kube-vip
                 image: ${KUBE_VIP_IMAGE:=ghcr.io/kube-vip/kube-vip:v1.0.1}
-                args: [manager]
+                args: [manager, "--prometheusHTTPServer=127.0.0.1:2112"]
                 env:
                   - {name: address, value: "${CONTROL_PLANE_ENDPOINT_IP}"}
                   - {name: port, value: "6443"}
@@ -191,6 +200,9 @@ spec:
     spec:
       clusterName: "${CLUSTER_NAME}"
       version: ${KUBERNETES_VERSION:=v1.34.3}
+      deletion:
+        # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
+        nodeDeletionTimeoutSeconds: 300
       bootstrap:
         configRef:
           apiGroup: bootstrap.cluster.x-k8s.io

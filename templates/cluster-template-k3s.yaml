@@ -71,8 +71,9 @@ metadata:
   name: "${CLUSTER_NAME}-control-plane"
 spec:
   replicas: ${CONTROL_PLANE_MACHINE_COUNT:=1}
-  version: ${KUBERNETES_VERSION:=v1.34.3+k3s1}
+  version: ${KUBERNETES_VERSION:=v1.36.4+k3s1}
   machineTemplate:
+    nodeDeletionTimeout: 5m
     infrastructureRef:
       apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
       kind: PveMachineTemplate
@@ -114,7 +115,7 @@ spec:
             containers:
               - name: kube-vip
                 image: ${KUBE_VIP_IMAGE:=ghcr.io/kube-vip/kube-vip:v1.0.1}
-                args: [manager]
+                args: [manager, "--prometheusHTTPServer=127.0.0.1:2112"]
                 env:
                   - {name: address, value: "${CONTROL_PLANE_ENDPOINT_IP}"}
                   - {name: port, value: "6443"}
@@ -154,7 +155,10 @@ spec:
         cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-workers"
     spec:
       clusterName: "${CLUSTER_NAME}"
-      version: ${KUBERNETES_VERSION:=v1.34.3+k3s1}
+      version: ${KUBERNETES_VERSION:=v1.36.4+k3s1}
+      deletion:
+        # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
+        nodeDeletionTimeoutSeconds: 300
       bootstrap:
         configRef:
           apiGroup: bootstrap.cluster.x-k8s.io

@@ -19,6 +19,9 @@ spec:
         apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
         kind: PveMachineTemplate
         name: pve
+    deletion:
+      # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
+      nodeDeletionTimeoutSeconds: 300
     healthCheck:
       checks:
         # Longer than the provider's own deadlines, so that it is the one to say why a machine failed.
@@ -41,6 +44,9 @@ spec:
             apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
             kind: PveMachineTemplate
             name: pve
+        deletion:
+          # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
+          nodeDeletionTimeoutSeconds: 300
         healthCheck:
           checks:
             # Longer than the provider's own deadlines, so that it is the one to say why a machine failed.
@@ -129,24 +135,52 @@ spec:
                       #!/bin/sh
                       set -eu
                       version=$(echo "$1" | sed 's/^v//')
-                      repository=https://pkgs.k8s.io/core:/stable:/v$(echo "$version" | cut -d. -f1,2)/deb
-                      export DEBIAN_FRONTEND=noninteractive
+                      image_repository=$2
+                      minor=$(echo "$version" | cut -d. -f2)
+                      stable=https://pkgs.k8s.io/core:/stable:
+                      export DEBIAN_FRONTEND=noninteractive LC_ALL=C
                       apt_get() { apt-get -qy -o DPkg::Lock::Timeout=300 -o Acquire::Retries=5 "$@"; }
+                      # That timeout does not cover the lock on the package lists.
+                      apt_update() {
+                        for _ in $(seq 60); do
+                          output=$(apt_get update 2>&1) && echo "$output" && return
+                          case $output in *"Could not get lock"*) sleep 5 ;; *) break ;; esac
+                        done
+                        echo "$output" >&2
+                        return 1
+                      }
                       swapoff -a
+                      [ ! -f /etc/fstab ] || sed -i '/^[^#].*[[:space:]]swap[[:space:]]/s/^/#/' /etc/fstab
                       printf '%s\n' overlay br_netfilter >/etc/modules-load.d/kubernetes.conf
                       modprobe -a overlay br_netfilter
                       printf '%s = 1\n' net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables \
                         net.bridge.bridge-nf-call-ip6tables >/etc/sysctl.d/90-kubernetes.conf
                       systemctl restart systemd-sysctl
                       mkdir -p /etc/apt/keyrings
-                      curl -fsSL --retry 5 --retry-all-errors -o /etc/apt/keyrings/kubernetes.asc "$repository/Release.key"
-                      echo "deb [signed-by=/etc/apt/keyrings/kubernetes.asc] $repository/ /" >/etc/apt/sources.list.d/kubernetes.list
-                      apt_get update
-                      apt_get install containerd "kubelet=$version-*" "kubeadm=$version-*" "kubectl=$version-*"
+                      key=/etc/apt/keyrings/kubernetes.asc
+                      curl -fsSL --retry 5 --retry-all-errors -o $key "$stable/v1.$minor/deb/Release.key"
+                      # One key signs every repository, but the copy in an older one expires. The newest repository's replaces it.
+                      for later in $(seq $((minor + 1)) $((minor + 12))); do
+                        curl -fsL --retry 2 -o $key.new "$stable/v1.$later/deb/Release.key" || break
+                        grep -q 'BEGIN PGP PUBLIC KEY' $key.new || break
+                        mv $key.new $key
+                      done
+                      rm -f $key.new
+                      echo "deb [signed-by=$key] $stable/v1.$minor/deb/ /" >/etc/apt/sources.list.d/kubernetes.list
+                      apt_update
+                      apt_get install containerd cri-tools "kubelet=$version-*" "kubeadm=$version-*" "kubectl=$version-*"
                       apt-mark hold kubelet kubeadm kubectl
+                      if [ "$minor" -ge 38 ] && containerd --version | grep -Eq ' v?1[.][0-9]+[.]'; then
+                        echo "error: Kubernetes $version needs containerd 2, which this image's archive lacks: use a newer IMAGE_URL" >&2
+                        exit 1
+                      fi
+                      pause=$(kubeadm config images list --kubernetes-version "$version" --image-repository "$image_repository" |
+                        grep /pause:)
                       mkdir -p /etc/containerd
                       cat >/etc/containerd/config.toml <<END
                       version = 2
+                      [plugins."io.containerd.grpc.v1.cri"]
+                      sandbox_image = "$pause"
                       [plugins."io.containerd.grpc.v1.cri".cni]
                       bin_dir = "/opt/cni/bin"
                       [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
@@ -171,7 +205,7 @@ spec:
                         containers:
                           - name: kube-vip
                             image: ghcr.io/kube-vip/kube-vip:v1.0.1
-                            args: [manager]
+                            args: [manager, "--prometheusHTTPServer=127.0.0.1:2112"]
                             env:
                               - {name: address, value: "{{ .pveCluster.controlPlaneEndpoint.host }}"}
                               - {name: port, value: "6443"}
@@ -254,13 +288,20 @@ spec:
               - name: node-labels
                 value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
         preKubeadmCommands:
+          # The registry must be the same as clusterConfiguration.imageRepository, if that is set.
           # Without the exit, cloud-init would go on to kubeadm and report that error instead.
-          - /usr/local/sbin/install-kubernetes {{ ds.meta_data.kubernetes_version }} || exit 1
+          - /usr/local/sbin/install-kubernetes {{ ds.meta_data.kubernetes_version }} registry.k8s.io || exit 1
           # On the first machine admin.conf has no rights until kubeadm, which needs the address, is done.
           - >-
             if grep -qs InitConfiguration /run/kubeadm/kubeadm.yaml /etc/kubeadm.yml; then
             sed -i 's|path: /etc/kubernetes/admin.conf|path: /etc/kubernetes/super-admin.conf|'
             /etc/kubernetes/manifests/kube-vip.yaml; fi
+        postKubeadmCommands:
+          # Nothing can revoke super-admin.conf, so kube-vip gives it back. The test keeps a failure of kubeadm's a failure.
+          - >-
+            test -f /run/cluster-api/bootstrap-success.complete &&
+            sed -i 's|path: /etc/kubernetes/super-admin.conf|path: /etc/kubernetes/admin.conf|'
+            /etc/kubernetes/manifests/kube-vip.yaml
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: KubeadmConfigTemplate
@@ -285,24 +326,52 @@ spec:
             #!/bin/sh
             set -eu
             version=$(echo "$1" | sed 's/^v//')
-            repository=https://pkgs.k8s.io/core:/stable:/v$(echo "$version" | cut -d. -f1,2)/deb
-            export DEBIAN_FRONTEND=noninteractive
+            image_repository=$2
+            minor=$(echo "$version" | cut -d. -f2)
+            stable=https://pkgs.k8s.io/core:/stable:
+            export DEBIAN_FRONTEND=noninteractive LC_ALL=C
             apt_get() { apt-get -qy -o DPkg::Lock::Timeout=300 -o Acquire::Retries=5 "$@"; }
+            # That timeout does not cover the lock on the package lists.
+            apt_update() {
+              for _ in $(seq 60); do
+                output=$(apt_get update 2>&1) && echo "$output" && return
+                case $output in *"Could not get lock"*) sleep 5 ;; *) break ;; esac
+              done
+              echo "$output" >&2
+              return 1
+            }
             swapoff -a
+            [ ! -f /etc/fstab ] || sed -i '/^[^#].*[[:space:]]swap[[:space:]]/s/^/#/' /etc/fstab
             printf '%s\n' overlay br_netfilter >/etc/modules-load.d/kubernetes.conf
             modprobe -a overlay br_netfilter
             printf '%s = 1\n' net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables \
               net.bridge.bridge-nf-call-ip6tables >/etc/sysctl.d/90-kubernetes.conf
             systemctl restart systemd-sysctl
             mkdir -p /etc/apt/keyrings
-            curl -fsSL --retry 5 --retry-all-errors -o /etc/apt/keyrings/kubernetes.asc "$repository/Release.key"
-            echo "deb [signed-by=/etc/apt/keyrings/kubernetes.asc] $repository/ /" >/etc/apt/sources.list.d/kubernetes.list
-            apt_get update
-            apt_get install containerd "kubelet=$version-*" "kubeadm=$version-*" "kubectl=$version-*"
+            key=/etc/apt/keyrings/kubernetes.asc
+            curl -fsSL --retry 5 --retry-all-errors -o $key "$stable/v1.$minor/deb/Release.key"
+            # One key signs every repository, but the copy in an older one expires. The newest repository's replaces it.
+            for later in $(seq $((minor + 1)) $((minor + 12))); do
+              curl -fsL --retry 2 -o $key.new "$stable/v1.$later/deb/Release.key" || break
+              grep -q 'BEGIN PGP PUBLIC KEY' $key.new || break
+              mv $key.new $key
+            done
+            rm -f $key.new
+            echo "deb [signed-by=$key] $stable/v1.$minor/deb/ /" >/etc/apt/sources.list.d/kubernetes.list
+            apt_update
+            apt_get install containerd cri-tools "kubelet=$version-*" "kubeadm=$version-*" "kubectl=$version-*"
             apt-mark hold kubelet kubeadm kubectl
+            if [ "$minor" -ge 38 ] && containerd --version | grep -Eq ' v?1[.][0-9]+[.]'; then
+              echo "error: Kubernetes $version needs containerd 2, which this image's archive lacks: use a newer IMAGE_URL" >&2
+              exit 1
+            fi
+            pause=$(kubeadm config images list --kubernetes-version "$version" --image-repository "$image_repository" |
+              grep /pause:)
             mkdir -p /etc/containerd
             cat >/etc/containerd/config.toml <<END
             version = 2
+            [plugins."io.containerd.grpc.v1.cri"]
+            sandbox_image = "$pause"
             [plugins."io.containerd.grpc.v1.cri".cni]
             bin_dir = "/opt/cni/bin"
             [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
@@ -313,5 +382,6 @@ spec:
             systemctl restart containerd
             systemctl enable kubelet
       preKubeadmCommands:
+        # The registry must be the same as clusterConfiguration.imageRepository, if that is set.
         # Without the exit, cloud-init would go on to kubeadm and report that error instead.
-        - /usr/local/sbin/install-kubernetes {{ ds.meta_data.kubernetes_version }} || exit 1
+        - /usr/local/sbin/install-kubernetes {{ ds.meta_data.kubernetes_version }} registry.k8s.io || exit 1

@@ -62,5 +62,5 @@ flavor vm-template   cluster deployment kubeadm cloud-init vm-template "${vip[@]
 flavor flatcar       cluster deployment kubeadm flatcar vm-template "${vip[@]}"
 flavor k3s           cluster deployment k3s stock-image kube-vip
 flavor talos         cluster deployment talos
-flavor topology      topology kubeadm stock-image
+flavor topology      topology stock-image install-kubernetes
 assemble class "${ubuntu[@]}" "${vip[@]}" | without_variables >"$out/clusterclass-pve.yaml"

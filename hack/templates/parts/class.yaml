@@ -33,6 +33,7 @@ spec:
         apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
         kind: PveMachineTemplate
         name: pve
+    #insert deletion
     healthCheck:
       #insert checks
   workers:
@@ -48,6 +49,7 @@ spec:
             apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
             kind: PveMachineTemplate
             name: pve
+        #insert deletion
         healthCheck:
           #insert checks
   variables:

@@ -1,4 +1,4 @@
-# What every template shares: sizes, address ranges and health checks.
+# What every template shares: sizes, address ranges, deletion and health checks.
 
 #define cluster-network
 clusterNetwork:
@@ -38,6 +38,11 @@ interfaces:
     addressesFromPools:
       #insert pools
 #insert machine-options
+
+#define deletion
+deletion:
+  # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
+  nodeDeletionTimeoutSeconds: 300
 
 #define checks
 checks:

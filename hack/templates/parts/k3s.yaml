@@ -1,7 +1,7 @@
 # k3s, whose provider downloads it at first boot.
 
 #define version
-version: ${KUBERNETES_VERSION:=v1.34.3+k3s1}
+version: ${KUBERNETES_VERSION:=v1.36.4+k3s1}
 
 #define control-plane-kind
 kind: KThreesControlPlane
@@ -16,6 +16,7 @@ spec:
   replicas: ${CONTROL_PLANE_MACHINE_COUNT:=1}
   #insert version
   machineTemplate:
+    nodeDeletionTimeout: 5m
     infrastructureRef:
       apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
       kind: PveMachineTemplate

@@ -13,7 +13,7 @@ spec:
   containers:
     - name: kube-vip
       image: ${KUBE_VIP_IMAGE:=ghcr.io/kube-vip/kube-vip:v1.0.1}
-      args: [manager]
+      args: [manager, "--prometheusHTTPServer=127.0.0.1:2112"]
       env:
         - {name: address, value: "${CONTROL_PLANE_ENDPOINT_IP}"}
         - {name: port, value: "6443"}

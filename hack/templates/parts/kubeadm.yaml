@@ -1,8 +1,5 @@
 # Bootstrap and control plane by kubeadm.
 
-#define version
-version: ${KUBERNETES_VERSION:=v1.34.3}
-
 #define control-plane-kind
 kind: KubeadmControlPlane
 
@@ -17,6 +14,7 @@ spec:
   #insert version
   machineTemplate:
     spec:
+      #insert deletion
       infrastructureRef:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: PveMachineTemplate
@@ -38,6 +36,8 @@ joinConfiguration:
 preKubeadmCommands:
   #insert commands
   #insert endpoint-commands
+postKubeadmCommands:
+  #insert endpoint-post-commands
 
 #define worker-config-kind
 kind: KubeadmConfigTemplate

@@ -1,5 +1,8 @@
 # A Proxmox template that someone has made.
 
+#define version
+version: ${KUBERNETES_VERSION:=v1.34.3}
+
 #define source
 # Exactly one of the three.
 template:
