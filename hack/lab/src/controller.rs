@@ -21,13 +21,13 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub(crate) async fn start(name: &str, plane: &Plane, flags: &[String]) -> Result<Self> {
+    pub(crate) async fn start(program: &str, name: &str, plane: &Plane, flags: &[String]) -> Result<Self> {
         let kubeconfig = NamedTempFile::new()?;
         fs::write(&kubeconfig, plane.provider_kubeconfig().await?)?;
         let (health_port, metrics_port) = (free_port(), free_port());
         let process = Process::spawn(
             name,
-            command("capve")
+            command(program)
                 .env("KUBECONFIG", kubeconfig.path())
                 .envs(std::env::var("RUST_LOG").map(|filter| ("RUST_LOG", filter)))
                 .arg("run")

@@ -39,6 +39,11 @@ impl Lab {
 
     /// Starts one more `capve run`. Its install-time Secret is in `capve-system`, named after this namespace.
     pub async fn start_controller(&self, flags: &[&str]) -> Result<Arc<Controller>> {
+        self.start_controller_from("capve", flags).await
+    }
+
+    /// The same with another build of capve, which `program` is the absolute path of.
+    pub async fn start_controller_from(&self, program: &str, flags: &[&str]) -> Result<Arc<Controller>> {
         let namespace = self.namespace();
         let mut all = vec![format!("--default-credentials={PROVIDER_NAMESPACE}/{namespace}")];
         if !self.watches_all_namespaces {
@@ -47,7 +52,7 @@ impl Lab {
         all.extend(flags.iter().map(ToString::to_string));
 
         let name = format!("{}-capve-{namespace}-{}", self.plane.name(), self.controllers().len() + 1);
-        let controller = Arc::new(Controller::start(&name, &self.plane, &all).await?);
+        let controller = Arc::new(Controller::start(program, &name, &self.plane, &all).await?);
         self.controllers.lock().push(controller.clone());
         Ok(controller)
     }

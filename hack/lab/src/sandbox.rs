@@ -46,7 +46,8 @@ pub(crate) fn log_file(name: &str) -> Result<PathBuf> {
     Ok(FOLDER.join(format!("{name}.log")))
 }
 
-/// One of the lab's programs, blind to the user's own kubeconfig, clusterctl settings and variables.
+/// One of the lab's programs, or the one at an absolute path, blind to the user's own kubeconfig, clusterctl
+/// settings and variables.
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(locate(program));
     command
