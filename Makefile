@@ -4,14 +4,18 @@ CARGO_FLAGS := --workspace --locked
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 PYTHON_BIN := .lab/python/bin
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci hack src)
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$$PATH" $(if $(LAB_TIMEOUT),LAB_TIMEOUT=$(LAB_TIMEOUT)))
+# Two real-cluster scenarios need packages and images that the others do not.
+CLUSTER_EXTRAS = $(if $(filter 3 upgrade,$(or $(SCENARIOS),3)),upgrade) \
+	$(if $(filter 5 self-hosted,$(or $(SCENARIOS),5)),managers $(BIN)/capve)
 
-.PHONY: help build setup lint test test-faults test-guest test-proxmoxer test-install bench churn
-.PHONY: crds templates release image demo demo-down
+.PHONY: help build setup lint test test-faults test-guest test-cluster test-proxmoxer test-install bench churn
+.PHONY: crds templates release image demo demo-cluster demo-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Build capve, pve-sim and the demo for debugging
+build: ## Build capve, pve-sim and the lab for debugging
 	cargo build $(CARGO_FLAGS) --bins --examples
 
 setup: ## Put etcd, Kubernetes and Cluster API in .lab/
@@ -34,6 +38,10 @@ test-faults: ## Run 10,000 random schedules of faults; SCHEDULES and FIRST_SEED 
 test-guest: setup ## Boot real guests under QEMU; GUEST_SUITE=bookworm for cloud-init 22
 	@hack/guest/build-image $(GUEST_SUITE)
 	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads=2 guest
+
+test-cluster: setup build ## Bring up real Kubernetes clusters in containers, as root; SCENARIOS picks some
+	@$(AS_ROOT) hack/cluster/setup $(CLUSTER_EXTRAS)
+	@$(AS_ROOT) $(BIN)/capve-cluster test $(SCENARIOS)
 
 test-proxmoxer: build ## Drive pve-sim with the Python client proxmoxer
 	@hack/setup-python
@@ -65,5 +73,9 @@ image: ## Write the manager's image to dist/, without a container daemon; BINARY
 demo: setup build ## Show a cluster with one failing worker in the lab; KEEP=1 leaves it up
 	@$(BIN)/capve-demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-demo-down: build ## Take down what `make demo KEEP=1` left up
+demo-cluster: setup build ## Leave a real cluster of three Nodes up, as root, and print how to reach it
+	@$(AS_ROOT) hack/cluster/setup
+	@$(AS_ROOT) $(BIN)/capve-cluster demo
+
+demo-down: build ## Take down what `make demo KEEP=1` or `make demo-cluster` left up
 	@$(BIN)/capve-demo --down

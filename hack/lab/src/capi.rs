@@ -11,10 +11,16 @@ use tempfile::TempDir;
 
 use crate::api_server::{ApiServer, listening};
 use crate::object::read_manifests;
+use crate::pki::Authority;
 use crate::process::Process;
 use crate::sandbox::{command, free_port, repository};
 
-const MANAGERS: [&str; 3] = ["capi-core", "capi-bootstrap", "capi-control-plane"];
+pub(crate) const MANAGERS: [&str; 3] = ["capi-core", "capi-bootstrap", "capi-control-plane"];
+pub(crate) const FLAGS: [&str; 3] = [
+    "--diagnostics-address=0",
+    "--feature-gates=ClusterTopology=true,MachinePool=true,KubeadmBootstrapFormatIgnition=true",
+    "--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
+];
 
 fn manifests(manager: &str) -> PathBuf {
     repository().join(".lab/capi/manifests").join(manager)
@@ -51,17 +57,25 @@ impl Managers {
     }
 }
 
-async fn start(server: &ApiServer, manager: &str, certificates: &Path) -> Result<Process> {
-    let port = free_port();
-    let ca_bundle = BASE64_STANDARD.encode(server.authority.identity().certificate);
-    for mut configuration in read_manifests(&manifests(manager).join("webhooks.yaml"))? {
+/// A manager's webhook configurations. `locate` turns a webhook's path into its `clientConfig`.
+pub(crate) fn webhooks(manager: &str, ca: &Authority, locate: impl Fn(&str) -> Value) -> Result<Vec<Value>> {
+    let mut configurations = read_manifests(&manifests(manager).join("webhooks.yaml"))?;
+    for configuration in &mut configurations {
         configuration["metadata"]["name"] = json!(manager);
         for webhook in configuration["webhooks"].as_array_mut().into_iter().flatten() {
-            let path = webhook["clientConfig"]["service"]["path"].as_str().unwrap_or_default();
-            let url = format!("https://127.0.0.1:{port}{path}");
-            webhook["clientConfig"] = json!({ "url": url, "caBundle": ca_bundle });
+            let mut client = locate(webhook["clientConfig"]["service"]["path"].as_str().unwrap_or_default());
+            client["caBundle"] = json!(BASE64_STANDARD.encode(ca.identity().certificate));
+            webhook["clientConfig"] = client;
             webhook["timeoutSeconds"] = json!(30);
         }
+    }
+    Ok(configurations)
+}
+
+async fn start(server: &ApiServer, manager: &str, certificates: &Path) -> Result<Process> {
+    let port = free_port();
+    let locate = |path: &str| json!({ "url": format!("https://127.0.0.1:{port}{path}") });
+    for configuration in webhooks(manager, &server.authority, locate)? {
         server.admin.create(&configuration).await?;
     }
 
@@ -71,13 +85,8 @@ async fn start(server: &ApiServer, manager: &str, certificates: &Path) -> Result
             .env("KUBECONFIG", server.admin_kubeconfig_file())
             .arg("--webhook-cert-dir")
             .arg(certificates)
-            .args([
-                &format!("--webhook-port={port}"),
-                "--health-addr=0",
-                "--diagnostics-address=0",
-                "--feature-gates=ClusterTopology=true,MachinePool=true,KubeadmBootstrapFormatIgnition=true",
-                "--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
-            ]),
+            .args([&format!("--webhook-port={port}"), "--health-addr=0"])
+            .args(FLAGS),
     )?;
     process.wait_until_serving(async || listening(port).await).await?;
     Ok(process)

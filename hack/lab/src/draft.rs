@@ -10,11 +10,17 @@ use crate::template::do_without_kubelet;
 pub struct Draft {
     kube: Kube,
     pub objects: Vec<Value>,
+    has_kubelets: bool,
 }
 
 impl Draft {
     pub fn new(kube: &Kube, objects: Vec<Value>) -> Self {
-        Self { kube: kube.clone(), objects }
+        Self { kube: kube.clone(), objects, has_kubelets: false }
+    }
+
+    /// A draft for real guests, which is created as it stands.
+    pub(crate) fn unchanged(kube: &Kube, objects: Vec<Value>) -> Self {
+        Self { has_kubelets: true, ..Self::new(kube, objects) }
     }
 
     /// Merges `patch` into every object of a kind; `null` removes a field.
@@ -62,7 +68,9 @@ impl Draft {
         self.objects.sort_by_key(|object| {
             ["Cluster", "MachinePool", "Machine"].iter().position(|kind| object["kind"] == *kind)
         });
-        self.objects.iter_mut().for_each(do_without_kubelet);
+        if !self.has_kubelets {
+            self.objects.iter_mut().for_each(do_without_kubelet);
+        }
         for object in &self.objects {
             let spec = &object["spec"];
             if object["kind"] == "Cluster" && spec["controlPlaneRef"].is_null() && spec["topology"].is_null()

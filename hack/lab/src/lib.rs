@@ -1,12 +1,14 @@
 //! Real Kubernetes and Cluster API around a simulated Proxmox. `docs/lab.md` is the manual.
 //!
 //! A [`scenario`] is handed a [`Lab`]: a namespace in a management [`Plane`], a [`Proxmox`] of its own, and a
-//! [`Controller`] between the two.
+//! [`Controller`] between the two. In [`real`] the guests are system containers, and become real Nodes.
 
+mod agent;
 mod api_server;
 mod balancer;
 mod capi;
 mod controller;
+pub mod demo;
 mod draft;
 mod ipam;
 mod kube;
@@ -19,6 +21,7 @@ mod process;
 mod proxmox;
 pub mod pveum;
 mod qemu;
+pub mod real;
 mod report;
 mod sandbox;
 mod scenario;

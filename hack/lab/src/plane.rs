@@ -122,7 +122,7 @@ async fn with_provider() -> Result<ApiServer> {
     Ok(server)
 }
 
-async fn install_crds(admin: &Kube, crds: Vec<Value>) -> Result<()> {
+pub(crate) async fn install_crds(admin: &Kube, crds: Vec<Value>) -> Result<()> {
     let mut kinds = Vec::new();
     for mut crd in crds {
         // `clusterctl init` would add this label, and `clusterctl move` leaves kinds without it behind.

@@ -45,6 +45,10 @@ impl Proxmox {
         self.server.url().to_string()
     }
 
+    pub(crate) fn server(&self) -> &Server {
+        &self.server
+    }
+
     /// A credentials Secret for this Proxmox.
     pub fn credentials(&self, name: &str) -> Value {
         let data = json!({ "url": self.url(), "token": TOKEN_ID, "secret": TOKEN_SECRET, "root_ca": self.server.ca_pem() });

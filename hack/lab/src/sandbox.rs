@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -15,7 +15,12 @@ pub fn repository() -> &'static Path {
 }
 
 /// Refuses to go on where a listener on every interface could be reached from outside.
+/// It looks only once, so that the lab may then add a bridge of its own.
 pub(crate) fn ensure_isolated() -> Result<()> {
+    static ISOLATED: AtomicBool = AtomicBool::new(false);
+    if ISOLATED.load(Ordering::Relaxed) {
+        return Ok(());
+    }
     // Lines are `address index prefix scope flags name` and `name destination ...`, the latter under a heading.
     let addresses = fs::read_to_string("/proc/net/if_inet6").unwrap_or_default();
     let routes = fs::read_to_string("/proc/net/route").context("the lab runs on Linux only")?;
@@ -25,6 +30,7 @@ pub(crate) fn ensure_isolated() -> Result<()> {
         interfaces.all(|name| name == "lo"),
         "the lab needs a network with only loopback: start it with make or cargo, or under hack/isolate"
     );
+    ISOLATED.store(true, Ordering::Relaxed);
     Ok(())
 }
 

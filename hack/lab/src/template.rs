@@ -52,25 +52,27 @@ impl Template<'_> {
     /// Starts an API server for the cluster to be, and drafts its objects.
     pub async fn generate(self) -> Result<Draft> {
         let workload = Workload::start().await?;
+        let template = self.variable("CONTROL_PLANE_ENDPOINT_IP", workload.endpoint().ip());
+        let mut objects = template.render().await?;
+        objects.extend(workload.access_secrets(&template.cluster)?);
+        objects.extend(workload.etcd_secrets(&template.cluster)?);
+        template.lab.pve.connect(workload);
+        Ok(Draft::new(template.lab, objects))
+    }
+
+    /// Drafts exactly what clusterctl prints, for guests that really run kubeadm.
+    pub async fn generate_unchanged(self) -> Result<Draft> {
+        Ok(Draft::unchanged(self.lab, self.render().await?))
+    }
+
+    async fn render(&self) -> Result<Vec<Value>> {
         let mut clusterctl = self.lab.clusterctl_command();
         clusterctl
-            .args([
-                "generate",
-                "cluster",
-                &self.cluster,
-                "--target-namespace",
-                self.lab.namespace(),
-                "--from",
-            ])
+            .args(["generate", "cluster", &self.cluster, "--target-namespace", self.lab.namespace()])
+            .arg("--from")
             .arg(repository().join("templates").join(&self.file))
-            .env("CONTROL_PLANE_ENDPOINT_IP", workload.endpoint().ip().to_string())
             .envs(&self.variables);
-
-        let mut objects = parse_manifests(&output(clusterctl).await?)?;
-        objects.extend(workload.access_secrets(&self.cluster)?);
-        objects.extend(workload.etcd_secrets(&self.cluster)?);
-        self.lab.pve.connect(workload);
-        Ok(Draft::new(self.lab, objects))
+        parse_manifests(&output(clusterctl).await?)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Real guests for the simulated Proxmox: QEMU boots the attached seed, and the real agent answers.
 
-mod agent;
 mod image;
 
 use std::fs;
@@ -18,8 +17,8 @@ use pve_sim::{Boot, Guest};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use self::agent::Agent;
 pub use self::image::Image;
+use crate::agent::Agent;
 use crate::eventually;
 use crate::process::Process;
 

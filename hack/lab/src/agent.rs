@@ -14,7 +14,7 @@ use tokio::time::timeout;
 const PING: &str = "guest-ping";
 const PING_PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) struct Agent {
+pub(crate) struct Agent {
     socket: PathBuf,
     wire: Mutex<Option<Wire>>,
 }
@@ -37,12 +37,16 @@ impl Agent {
             let lines = BufReader::new(UnixStream::connect(&self.socket).await.ok()?).lines();
             *wire = Some(Wire { lines, last_id: 0, ping_unanswered: false });
         }
-        let wire = wire.as_mut()?;
-        if request["execute"] == PING {
-            timeout(PING_PATIENCE, wire.exchange(request)).await.ok()?
+        let reply = if request["execute"] == PING {
+            timeout(PING_PATIENCE, wire.as_mut()?.exchange(request)).await.ok()?
         } else {
-            wire.exchange(request).await
+            wire.as_mut()?.exchange(request).await
+        };
+        if reply.is_none() {
+            // The other end has closed the socket, so the next call connects again.
+            *wire = None;
         }
+        reply
     }
 }
 

@@ -1,0 +1,160 @@
+//! `make test-cluster` and `make demo-cluster`: real Kubernetes clusters from the templates. See `docs/lab.md`.
+
+mod control_plane;
+mod first_cluster;
+mod load_balancer;
+mod self_hosted;
+mod service;
+mod upgrade;
+
+use std::env;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Result, ensure};
+use capve_lab::demo::{self, Door};
+use capve_lab::real::{Helper, Network, RealCluster, RealLab, enclose};
+use clap::{Parser, Subcommand, ValueEnum};
+use tokio::runtime::Runtime;
+
+/// Real Kubernetes clusters in system containers, on a simulated Proxmox. It needs root.
+#[derive(Parser)]
+struct Options {
+    #[command(subcommand)]
+    action: Action,
+    /// This process is the copy that runs in the lab's namespaces
+    #[arg(long, hide = true)]
+    enclosed: bool,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run scenarios, one at a time
+    Test {
+        /// Names, or numbers from 1 to 5. Omitted: all
+        scenarios: Vec<Scenario>,
+    },
+    /// Leave a cluster up, and print how to reach it
+    Demo,
+    /// The part of the demo that stays in the background
+    #[command(hide = true)]
+    KeepCluster,
+    #[command(flatten)]
+    Helper(Helper),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Scenario {
+    /// Three Nodes, a Service across them, and a machine that fails and is replaced
+    #[value(alias = "1")]
+    FirstCluster,
+    /// Three control-plane machines lose the one that holds the endpoint
+    #[value(alias = "2")]
+    ControlPlane,
+    /// An upgrade by one minor version, and then a power cut
+    #[value(alias = "3")]
+    Upgrade,
+    /// HAProxy, static addresses and a machine pool
+    #[value(alias = "4")]
+    LoadBalancer,
+    /// The cluster runs the released provider, and manages itself
+    #[value(alias = "5")]
+    SelfHosted,
+}
+
+impl Scenario {
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    /// Like every scenario of the lab, it ends by deleting its cluster, which must leave nothing.
+    async fn run(self, lab: &RealLab) -> Result<()> {
+        match self {
+            Self::FirstCluster => first_cluster::run(lab).await?,
+            Self::ControlPlane => control_plane::run(lab).await?,
+            Self::Upgrade => upgrade::run(lab).await?,
+            Self::LoadBalancer => load_balancer::run(lab).await?,
+            Self::SelfHosted => self_hosted::run(lab).await?,
+        }
+        lab.delete_clusters().await?;
+        lab.say("The cluster is deleted, and nothing is left on Proxmox");
+        lab.ensure_well_behaved()
+    }
+}
+
+fn main() -> ExitCode {
+    run(Options::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(options: Options) -> Result<ExitCode> {
+    match options.action {
+        Action::Helper(helper) => helper.run()?,
+        Action::Demo => {
+            let mut background = Command::new(env::current_exe()?);
+            background.arg("keep-cluster");
+            demo::launch(background)?;
+        }
+        _ if !options.enclosed => {
+            let arguments: Vec<_> =
+                ["--enclosed".to_owned()].into_iter().chain(env::args().skip(1)).collect();
+            if !enclose(&arguments)?.success() {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+        Action::Test { scenarios } if scenarios.is_empty() => {
+            Runtime::new()?.block_on(test(Scenario::value_variants()))?;
+        }
+        Action::Test { scenarios } => Runtime::new()?.block_on(test(&scenarios))?,
+        Action::KeepCluster => Runtime::new()?.block_on(keep_cluster())?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn test(scenarios: &[Scenario]) -> Result<()> {
+    let network = Network::start().await?;
+    let mut failed = Vec::new();
+    for (index, scenario) in scenarios.iter().enumerate() {
+        println!("==> {}", scenario.name());
+        let lab = RealLab::start(&network, &format!("{}-{}", scenario.name(), index + 1)).await?;
+        if let Err(error) = scenario.run(&lab).await {
+            report(&lab).await;
+            eprintln!("==> {} FAILED: {error:#}", scenario.name());
+            failed.push(scenario.name());
+        }
+    }
+    ensure!(failed.is_empty(), "these real-cluster scenarios failed: {}", failed.join(", "));
+    println!("{} real-cluster scenarios passed", scenarios.len());
+    Ok(())
+}
+
+async fn keep_cluster() -> Result<()> {
+    println!("==> One control-plane machine and two workers, from the default template");
+    let network = Network::start().await?;
+    let lab = RealLab::start(&network, "demo").await?;
+    let outcome = async {
+        lab.cluster_template().workers(2).generate_unchanged().await?.create().await?;
+        let cluster = RealCluster::connect(&lab).await?;
+        cluster.wait_nodes(3).await?;
+        println!(
+            "\n$ kubectl get nodes -o wide\n{}",
+            cluster.kubectl(&["get", "nodes", "-o", "wide"]).await?
+        );
+        cluster.kubeconfig_through(Door::to(lab.endpoint())?.address)
+    };
+    match outcome.await {
+        Ok(kubeconfig) => demo::stay_up("demo-cluster", &kubeconfig, "get pods --all-namespaces").await,
+        Err(error) => {
+            report(&lab).await;
+            Err(error)
+        }
+    }
+}
+
+async fn report(lab: &RealLab) {
+    eprintln!("{}", lab.report().await);
+    if let Err(error) = lab.save_guest_logs().await {
+        eprintln!("The guests' logs could not be kept: {error:#}");
+    }
+}

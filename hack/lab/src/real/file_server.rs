@@ -1,0 +1,99 @@
+//! Serves the apt archives and image registries, which are plain files in a folder for each host.
+
+use std::convert::Infallible;
+use std::net::Ipv4Addr;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HOST};
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use percent_encoding::percent_decode_str;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::assembled;
+
+const IMAGE_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+
+/// Serves HTTP and HTTPS until the results are dropped.
+pub(super) async fn start(address: Ipv4Addr) -> Result<[AbortOnDropHandle<()>; 2]> {
+    let tls = tls().context("reading the file server's certificate")?;
+    let plain = accept(TcpListener::bind((address, 80)).await?, None);
+    let secure = accept(TcpListener::bind((address, 443)).await?, Some(tls));
+    Ok([plain, secure].map(|server| AbortOnDropHandle::new(tokio::spawn(server))))
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, which the lab does not need")]
+fn tls() -> Result<TlsAcceptor> {
+    let certificate = CertificateDer::from_pem_file(assembled("tls/server.crt"))?;
+    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], PrivateKeyDer::from_pem_file(assembled("tls/server.key"))?)?;
+    Ok(Arc::new(config).into())
+}
+
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>) {
+    while let Ok((stream, _)) = listener.accept().await {
+        let tls = tls.clone();
+        tokio::spawn(async move {
+            match tls {
+                Some(tls) => converse(tls.accept(stream).await?).await,
+                None => converse(stream).await,
+            }
+        });
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<()> {
+    Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)).await?)
+}
+
+async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+    let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    let path = request.uri().path();
+    let content = match file_for(host, path) {
+        Some(file) => tokio::fs::read(assembled("www").join(file)).await.ok(),
+        None => None,
+    };
+    let mut response = Response::default();
+    match content {
+        Some(content) => *response.body_mut() = Full::from(content),
+        None => *response.status_mut() = StatusCode::NOT_FOUND,
+    }
+    if path.contains("/manifests/") {
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(IMAGE_MANIFEST));
+    }
+    Ok(response)
+}
+
+/// `None` for a path that would leave the served folder.
+fn file_for(host: &str, path: &str) -> Option<PathBuf> {
+    let file = format!("{host}{}", percent_decode_str(path).decode_utf8().ok()?);
+    let parts = Path::new(&file).components();
+    parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_decoded_and_stay_in_the_folder() {
+        assert_eq!(file_for("apt", "/core%3a//./a%2b1.deb"), Some("apt/core:/a+1.deb".into()));
+        assert_eq!(file_for("apt", "/%2e%2e/tls/server.key"), None);
+        assert_eq!(file_for("", "/etc/hostname"), None);
+    }
+}
