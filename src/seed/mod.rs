@@ -6,18 +6,16 @@ mod iso;
 mod network;
 #[cfg(test)]
 mod tests;
+mod vendor;
 pub(crate) mod yaml;
 
 pub use identity::{Identity, META_DATA_KEYS};
 pub use ignition::is_ignition;
 pub use network::{Interface, Network, Route};
+use vendor::{Boot, vendor_data};
 
 /// The most bootstrap data that a seed takes, which is also the most that a Secret holds.
 pub const MAX_BOOTSTRAP_DATA: usize = 1 << 20;
-
-/// A script, because cloud-config from the vendor loses each key that the user-data has too (`runcmd`,
-/// `bootcmd`, `packages`). cloud-init runs it once per instance, just before the user-data's commands.
-const INSTALL_AGENT: &str = include_str!("install-agent.sh");
 
 /// Afterburn wants a YAML mapping here, and Ignition passes over a file with this header.
 const NO_VENDOR_DATA: &str = "#cloud-config\n{}\n";
@@ -75,27 +73,28 @@ impl Seed {
         self.validate()?;
         match ignition::parse(bootstrap_data) {
             Some(config) => self.write(&ignition::extend(config, self)?, NO_VENDOR_DATA, NO_NETWORK_CONFIG),
-            None => {
-                let vendor_data = if self.install_agent { INSTALL_AGENT } else { NO_VENDOR_DATA };
-                self.write(bootstrap_data, vendor_data, &self.network.config())
-            }
+            None => self.for_cloud_init(bootstrap_data, Boot::First { install_agent: self.install_agent }),
         }
     }
 
-    /// The seed for every later boot: the same instance on the same network, with nothing to run.
+    /// The seed for every later boot: the same instance on the same network, with nothing of the bootstrap.
     /// `ignition` is what [`is_ignition`] said of the first seed's data.
     pub fn iso_without_secrets(&self, ignition: bool) -> Result<Vec<u8>, Error> {
         self.validate()?;
         if ignition {
             self.write(SPENT_IGNITION.as_bytes(), NO_VENDOR_DATA, NO_NETWORK_CONFIG)
         } else {
-            self.write(SPENT_CLOUD_CONFIG.as_bytes(), NO_VENDOR_DATA, &self.network.config())
+            self.for_cloud_init(SPENT_CLOUD_CONFIG.as_bytes(), Boot::Later)
         }
     }
 
     fn validate(&self) -> Result<(), Error> {
         self.identity.validate()?;
         self.network.validate()
+    }
+
+    fn for_cloud_init(&self, user_data: &[u8], boot: Boot) -> Result<Vec<u8>, Error> {
+        self.write(user_data, &vendor_data(&self.network.interfaces, boot), &self.network.config())
     }
 
     fn write(&self, user_data: &[u8], vendor_data: &str, network_config: &str) -> Result<Vec<u8>, Error> {

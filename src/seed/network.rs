@@ -118,7 +118,7 @@ impl Interface {
         if !routes.is_empty() {
             lines.push("routes:".into());
         }
-        for route in routes {
+        for route in &self.routes_with_gateways() {
             // Talos refuses a route without `via`. The unspecified address means the same to every reader.
             let via = route.via.unwrap_or(match route.to {
                 IpNet::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
@@ -164,6 +164,20 @@ impl Interface {
             }
         }
         unit
+    }
+
+    /// The routes, after one on the link to each gateway that is off the subnet. Only netplan and Talos read
+    /// `on-link`, and this says the same to the others.
+    pub(super) fn routes_with_gateways(&self) -> Vec<Route> {
+        let mut routes: Vec<Route> = Vec::new();
+        let off_subnet = self.routes.iter().filter(|route| self.gateway_is_off_subnet(route));
+        for to in off_subnet.filter_map(|route| route.via).map(IpNet::from) {
+            if routes.iter().all(|route| route.to != to) {
+                routes.push(Route { to, via: None, metric: None });
+            }
+        }
+        routes.extend_from_slice(&self.routes);
+        routes
     }
 
     /// The kernel refuses such a gateway, usual with a hosting company's /32 addresses, unless told that it

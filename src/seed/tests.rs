@@ -122,6 +122,8 @@ fn network_config_is_in_the_dialect_that_talos_reads_too() {
         addresses: ["192.0.2.5/24", "2001:db8::5/64"]
         nameservers: {addresses: ["192.0.2.1"]}
         routes:
+          - to: "203.0.113.1/32"
+            via: "0.0.0.0"
           - to: "0.0.0.0/0"
             via: "203.0.113.1"
             metric: 100
@@ -141,8 +143,31 @@ fn network_config_is_in_the_dialect_that_talos_reads_too() {
 
 #[test]
 fn the_agent_is_installed_only_on_request() {
-    assert!(text(&seed().iso(DATA).unwrap(), "vendor-data").starts_with("#!/bin/sh\n"));
-    assert_eq!(yaml(&Seed { install_agent: false, ..seed() }.iso(DATA).unwrap(), "vendor-data"), json!({}));
+    let installs = |iso: Vec<u8>| text(&iso, "vendor-data").contains("qemu-guest-agent");
+    assert!(installs(seed().iso(DATA).unwrap()));
+    assert!(!installs(Seed { install_agent: false, ..seed() }.iso(DATA).unwrap()));
+    assert!(!installs(seed().iso_without_secrets(false).unwrap()));
+}
+
+#[test]
+fn the_boot_hook_covers_each_interface_and_changes_no_lease_after_the_first_boot() {
+    let calls = |iso: Vec<u8>| {
+        let hook = yaml(&iso, "vendor-data")[0].clone();
+        assert_eq!(hook["type"], "text/cloud-boothook");
+        hook["content"].as_str().unwrap().rsplit("}\n\n").next().unwrap().to_owned()
+    };
+    let first = calls(seed().iso(DATA).unwrap());
+    insta::assert_snapshot!(first, @r"
+    rename eth0 bc:24:11:00:00:01
+    add_route eth0 203.0.113.1/32
+    add_route eth0 0.0.0.0/0 via 203.0.113.1 metric 100
+    add_route eth0 ::/0 via fe80::1
+    add_route eth0 198.51.100.0/24
+    rename on 12:34:56:01:02:03
+    identify_by_mac on
+    exit 0
+    ");
+    assert_eq!(calls(seed().iso_without_secrets(false).unwrap()), first.replace("identify_by_mac on\n", ""));
 }
 
 #[test]
@@ -154,7 +179,6 @@ fn the_seed_without_secrets_is_the_same_instance_on_the_same_network() {
             assert_eq!(text(&first, name), text(&later, name));
         }
         assert_eq!(is_ignition(&read(&later, "user-data")), is_ignition(data));
-        assert_eq!(yaml(&later, "vendor-data"), json!({}));
     }
 }
 
@@ -237,6 +261,7 @@ fn afterburn_finds_the_files_it_insists_on() {
     let iso = seed().iso(b"\n {\"ignition\": {\"version\": \"3.0.0\"}}\r\n").unwrap();
     assert_eq!(yaml(&iso, "network-config"), json!({"version": 1, "config": []}));
     assert_eq!(yaml(&iso, "vendor-data"), json!({}));
+    assert_eq!(yaml(&seed().iso_without_secrets(true).unwrap(), "vendor-data"), json!({}));
     assert!(yaml(&iso, "meta-data")["instance-id"].is_string());
 }
 

@@ -35,4 +35,5 @@ mod pool;
 mod provider_id;
 mod remediation;
 mod schema;
+mod scripts;
 mod support;
