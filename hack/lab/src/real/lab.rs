@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use pve_sim::{Boot, Guest};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Container, Network};
+use super::{Container, Network, Quirk};
 use crate::sandbox::log_file;
 use crate::{Kube, Lab, Template, scenario};
 
@@ -36,7 +36,7 @@ pub struct RealLab {
 #[derive(Default)]
 struct Guests {
     by_name: BTreeMap<String, Weak<Container>>,
-    for_next_worker: Vec<(&'static str, &'static str)>,
+    for_next_worker: Option<Quirk>,
 }
 
 impl RealLab {
@@ -51,8 +51,8 @@ impl RealLab {
         lab.pve.set_guests(move |boot: &Boot| {
             let mut guests = registry.lock();
             let is_worker = boot.name.contains("workers");
-            let files = if is_worker { std::mem::take(&mut guests.for_next_worker) } else { Vec::new() };
-            let guest = Arc::new(Container::new(cgroup.clone(), files));
+            let quirk = guests.for_next_worker.take_if(|_| is_worker);
+            let guest = Arc::new(Container::new(cgroup.clone(), quirk));
             guests.by_name.insert(boot.name.clone(), Arc::downgrade(&guest));
             guest as Arc<dyn Guest>
         });
@@ -74,9 +74,9 @@ impl RealLab {
             .variable("KUBE_VIP_IMAGE", "registry.lab.test/keepalived:lab")
     }
 
-    /// Puts a file on the disk of the next worker to be made, as a careless image would.
-    pub fn plant_in_next_worker(&self, path: &'static str, content: &'static str) {
-        self.guests.lock().for_next_worker.push((path, content));
+    /// Gives the next worker to be made an image with a quirk.
+    pub fn give_next_worker(&self, quirk: Quirk) {
+        self.guests.lock().for_next_worker = Some(quirk);
     }
 
     /// The guest of a VM or Node, by its name.

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 pub use cluster::RealCluster;
-pub use container::Container;
+pub use container::{Container, Quirk};
 pub use enclosure::enclose;
 pub use lab::{CLUSTER, RealLab};
 pub use network::Network;

@@ -81,8 +81,21 @@ pub(super) fn plug_in(pid: u32, index: usize, mac: &str) -> Result<()> {
     ip(&format!("link add v{pid}n{index} up master {BRIDGE} type veth peer {guest_end}"))
 }
 
+/// Runs `ip` in the network namespace of the process `pid`.
+pub(super) fn ip_in(pid: u32, arguments: &str) -> Result<()> {
+    run("nsenter", &format!("--net --target {pid} ip {arguments}"))
+}
+
 fn ip(arguments: &str) -> Result<()> {
-    let output = tool("ip").args(arguments.split(' ')).output()?;
-    ensure!(output.status.success(), "ip {arguments}: {}", String::from_utf8_lossy(&output.stderr).trim());
+    run("ip", arguments)
+}
+
+fn run(program: &str, arguments: &str) -> Result<()> {
+    let output = tool(program).args(arguments.split(' ')).output()?;
+    ensure!(
+        output.status.success(),
+        "{program} {arguments}: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     Ok(())
 }

@@ -15,6 +15,11 @@ pub async fn run(lab: &RealLab) -> Result<()> {
     let nodes = cluster.wait_nodes(3).await?;
     wait_for_etcd(lab, &nodes).await?;
 
+    for node in &nodes {
+        let manifest = lab.guest(node.name())?.shell("cat /etc/kubernetes/manifests/kube-vip.yaml").await?;
+        ensure!(!manifest.contains("super-admin.conf"), "kube-vip keeps super-admin.conf on {}", node.name());
+    }
+
     let holder = endpoint_holder(lab, &nodes).await?;
     lab.say(&format!("Deleting {holder}, which holds the endpoint"));
     lab.delete("Machine", &holder).await?;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use capve_lab::Object;
-use capve_lab::real::{CLUSTER, RealCluster, RealLab};
+use capve_lab::real::{CLUSTER, Quirk, RealCluster, RealLab};
 
 use crate::service;
 
@@ -11,7 +11,7 @@ const LEFTOVER: &str = "/etc/kubernetes/pki/ca.crt";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 pub async fn run(lab: &RealLab) -> Result<()> {
-    lab.plant_in_next_worker(LEFTOVER, "The certificate of another cluster.\n");
+    lab.give_next_worker(Quirk::File { path: LEFTOVER, content: "The certificate of another cluster.\n" });
     lab.cluster_template().workers(2).generate_unchanged().await?.create().await?;
     let mut cluster = RealCluster::connect(lab).await?;
     cluster.expected_failures = 1;

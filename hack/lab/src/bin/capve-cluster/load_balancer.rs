@@ -1,7 +1,7 @@
 //! Scenario 4: the `load-balancer` flavor through real HAProxy, with static addresses and a machine pool.
 
 use anyhow::{Context, Result, ensure};
-use capve_lab::real::{CLUSTER, Network, RealCluster, RealLab};
+use capve_lab::real::{CLUSTER, Network, Quirk, RealCluster, RealLab};
 use capve_lab::{Draft, Object};
 use serde_json::json;
 
@@ -14,6 +14,7 @@ pub async fn run(lab: &RealLab) -> Result<()> {
     let range = format!("{}-{}", Network::address(50), Network::address(59));
     let spec = json!({ "addresses": [range], "prefix": Network::PREFIX, "gateway": Network::GATEWAY });
     let _ipam = lab.serve_addresses(vec![json!({ "metadata": { "name": ADDRESS_POOL }, "spec": spec })]);
+    lab.give_next_worker(Quirk::BusyNic { address: "198.51.100.9/24" });
     draft(lab).await?.create().await?;
 
     let cluster = RealCluster::connect(lab).await?;
@@ -76,5 +77,9 @@ async fn ensure_address_is_claimed(lab: &RealLab, node: &Object) -> Result<()> {
     let internal = node.items("/status/addresses").iter().filter(|address| address["type"] == "InternalIP");
     let internal: Vec<_> = internal.map(|address| &address["address"]).collect();
     ensure!(internal == [&claimed["spec"]["address"]], "{} has the addresses {internal:?}", node.name());
+
+    let nic = lab.guest(node.name())?.shell("ip -4 -brief address show eth0").await?;
+    let expected = format!("{}/{}", claimed.text("/spec/address"), Network::PREFIX);
+    ensure!(nic.split_whitespace().skip(2).eq([&expected]), "{} has {nic}", node.name());
     Ok(())
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use pve_sim::Seed;
 use tempfile::TempDir;
 
+use super::Quirk;
 use crate::real::GUEST_ROOT_ID;
 
 /// What the guest has changed in the shared root, the overlay's own folder, and where the two are mounted.
@@ -30,22 +31,25 @@ pub(super) const FOLDERS: [(&str, &str); 4] = [
 pub(super) const KERNEL_FILES: [(&str, &str); 2] =
     [("boot_id", "proc/sys/kernel/random/boot_id"), ("cmdline", "proc/cmdline")];
 
-pub(super) struct Disk(TempDir);
+pub(super) struct Disk {
+    folder: TempDir,
+    pub quirk: Option<Quirk>,
+}
 
 impl Disk {
-    pub fn new(files: &[(&str, &str)]) -> Result<Self> {
-        let disk = Self(TempDir::new()?);
+    pub fn new(quirk: Option<Quirk>) -> Result<Self> {
+        let disk = Self { folder: TempDir::new()?, quirk };
         for folder in ["", CHANGES, WORK, ROOT].into_iter().chain(FOLDERS.map(|(folder, _)| folder)) {
             disk.create_folder(Path::new(folder))?;
         }
-        for (path, content) in files {
+        if let Some(Quirk::File { path, content }) = quirk {
             disk.write(&Path::new(CHANGES).join(path.trim_start_matches('/')), content.as_bytes())?;
         }
         Ok(disk)
     }
 
     pub fn path(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 
     /// Writes what differs from boot to boot.

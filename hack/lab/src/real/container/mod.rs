@@ -31,6 +31,16 @@ pub struct Container {
     running: Arc<Mutex<Option<Running>>>,
 }
 
+/// A way in which a guest's image differs from the lab's.
+#[derive(Clone, Copy)]
+pub enum Quirk {
+    /// It has one more file.
+    File { path: &'static str, content: &'static str },
+    /// The first NIC is called `ens18`, and is up with this address before cloud-init runs. So an initramfs
+    /// leaves it that has used the network, and cloud-init then refuses to rename it.
+    BusyNic { address: &'static str },
+}
+
 /// The simulator must not be kept waiting, so a thread for each guest carries these out in turn.
 enum Order {
     PowerOn(Box<Boot>),
@@ -39,13 +49,13 @@ enum Order {
 }
 
 impl Container {
-    /// A guest below the cgroup `parent`, whose disk also holds `files`, each a path and its content.
-    pub(super) fn new(parent: Cgroup, files: Vec<(&'static str, &'static str)>) -> Self {
+    /// A guest whose cgroups are below `parent`.
+    pub(super) fn new(parent: Cgroup, quirk: Option<Quirk>) -> Self {
         let (orders, inbox) = mpsc::channel();
         let running = Arc::default();
         let state = Arc::clone(&running);
         thread::spawn(move || {
-            if let Err(error) = Disk::new(&files).and_then(|disk| obey(&inbox, &disk, &parent, &state)) {
+            if let Err(error) = Disk::new(quirk).and_then(|disk| obey(&inbox, &disk, &parent, &state)) {
                 eprintln!("A guest broke down: {error:#}");
             }
         });

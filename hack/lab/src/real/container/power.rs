@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use pve_sim::Boot;
 
+use super::Quirk;
 use super::disk::{AGENT, CHANGES, Disk};
 use crate::agent::Agent;
 use crate::real::cgroup::Cgroup;
@@ -51,6 +52,11 @@ impl Running {
         }
         for (index, mac) in boot.macs.iter().enumerate() {
             network::plug_in(monitor.id(), index, mac)?;
+        }
+        if let Some(Quirk::BusyNic { address }) = disk.quirk {
+            network::ip_in(monitor.id(), "link set eth0 name ens18")?;
+            network::ip_in(monitor.id(), "link set ens18 up")?;
+            network::ip_in(monitor.id(), &format!("address add {address} dev ens18"))?;
         }
         drop(monitor.stdin.take());
         let init = next_line()??.parse()?;
