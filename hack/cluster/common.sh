@@ -14,7 +14,7 @@ fail() {
 # Makes $work, a folder that goes when the script ends. It is beside the results, so that files can be linked and moved.
 make_work_folder() {
   work=$(mktemp -d "$out/work.XXXXXX")
-  trap 'rm -rf "$work"' EXIT
+  trap 'rm -rf --one-file-system "$work"' EXIT
 }
 
 # Writes the index of the flat apt archive in the current folder.

@@ -14,6 +14,9 @@ pub(super) const MOUNT_POINT: &str = "/sys/fs/cgroup";
 const LAB: &str = "capve-lab";
 /// Against the rest of the machine. With less than half a core, control-plane Pods fail their probes.
 const CPU_WEIGHT_FACTOR: u32 = 8;
+/// What the whole lab may take, with its page cache, so that a runaway guest cannot take the machine down.
+const MEMORY_LIMIT_BYTES: u64 = 8 << 30;
+const THREAD_LIMIT: u32 = 8192;
 const KUBELET_CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,13 +92,26 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Creates the lab's own cgroup, which passes all controllers on to its children.
+    /// Creates the lab's own cgroup, which has its limits and passes all controllers on to its children.
     pub fn create_as_parent(&self) -> Result<()> {
+        for controller in KUBELET_CONTROLLERS {
+            ensure!(
+                self.0.iter().any(|(hierarchy, _)| hierarchy.is_unified() || hierarchy.has(controller)),
+                "a kubelet needs the cgroup controller {controller}: mount it below {MOUNT_POINT}"
+            );
+        }
         self.create()?;
         for (hierarchy, folder) in &self.0 {
             if hierarchy.has("cpu") {
                 write(folder, "cpu.shares", 1024 * CPU_WEIGHT_FACTOR)?;
-            } else if hierarchy.is_unified() {
+            }
+            if hierarchy.has("memory") {
+                write(folder, "memory.limit_in_bytes", MEMORY_LIMIT_BYTES)?;
+            }
+            if hierarchy.has("pids") {
+                write(folder, "pids.max", THREAD_LIMIT)?;
+            }
+            if hierarchy.is_unified() {
                 let available = fs::read_to_string(folder.join("cgroup.controllers"))?;
                 let available: Vec<_> = available.split_whitespace().collect();
                 if let Some(missing) = KUBELET_CONTROLLERS.iter().find(|name| !available.contains(name)) {
@@ -106,6 +122,8 @@ impl Cgroup {
                 }
                 write(folder, "cgroup.subtree_control", format!("+{}", available.join(" +")))?;
                 write(folder, "cpu.weight", 100 * CPU_WEIGHT_FACTOR)?;
+                write(folder, "memory.max", MEMORY_LIMIT_BYTES)?;
+                write(folder, "pids.max", THREAD_LIMIT)?;
             }
         }
         Ok(())

@@ -1,9 +1,10 @@
 //! Makes sure that a run leaves nothing behind.
 //!
 //! Processes, mounts and links end with the namespaces of `hack/isolate`, and those end with their caller. Only
-//! cgroups outlast their users, so a janitor process waits for the caller's end and removes them.
+//! cgroups and disks outlast their users, so a janitor process waits for the caller's end and removes them.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::{env, io};
@@ -11,10 +12,10 @@ use std::{env, io};
 use anyhow::{Context, Result, bail};
 
 use super::cgroup::Cgroup;
-use super::requirements;
+use super::{DISKS, GUEST_ROOT_ID, requirements};
 use crate::repository;
 
-/// Whoever holds this owns the lab's cgroup.
+/// Whoever holds this owns the lab's cgroup and disks.
 const LOCK: &str = "/run/capve-lab.lock";
 const CANNOT_RUN: &str = "the real-cluster lab cannot run here (see \"Requirements\" in docs/lab.md)";
 
@@ -35,8 +36,11 @@ pub fn enclose(arguments: &[String]) -> Result<ExitStatus> {
         Command::new(&program).arg("janitor").stdin(Stdio::piped()).stdout(lock).process_group(0).spawn()?;
     let cgroup = Cgroup::of_lab().context(CANNOT_RUN)?;
     // Something is left only if an earlier run was killed together with its janitor.
-    cgroup.remove()?;
+    clean_up(&cgroup)?;
     cgroup.create_as_parent().context(CANNOT_RUN)?;
+    fs::create_dir(DISKS).with_context(|| format!("making {DISKS}"))?;
+    fs::set_permissions(DISKS, Permissions::from_mode(0o710))?;
+    chown(DISKS, None, Some(GUEST_ROOT_ID))?;
 
     let status = Command::new("setpriv")
         .args(["--pdeathsig", "KILL"])
@@ -57,7 +61,7 @@ pub fn enclose(arguments: &[String]) -> Result<ExitStatus> {
 pub(super) fn clean_up_afterwards() -> Result<()> {
     let cgroup = Cgroup::of_lab()?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
-    cgroup.remove()?;
+    clean_up(&cgroup)?;
     if env::var_os("SUDO_UID").is_some() {
         // Root's logs would otherwise stand in the way of the user's `cargo clean`.
         Command::new("chown")
@@ -66,4 +70,12 @@ pub(super) fn clean_up_afterwards() -> Result<()> {
             .status()?;
     }
     Ok(())
+}
+
+fn clean_up(cgroup: &Cgroup) -> Result<()> {
+    cgroup.remove()?;
+    match fs::remove_dir_all(DISKS) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.with_context(|| format!("removing {DISKS}")),
+    }
 }

@@ -26,6 +26,9 @@ pub use network::Network;
 /// The machine's id of a guest's root. No account owns the ids from here on, so a guest has no rights outside.
 const GUEST_ROOT_ID: u32 = 100_000;
 
+/// The folder with the guests' disks during a run. The guests' ids may have no way into the repository's.
+const DISKS: &str = "/var/lib/capve-lab";
+
 /// A part of what `hack/cluster/setup` has assembled.
 fn assembled(name: &str) -> PathBuf {
     crate::repository().join(".lab/cluster").join(name)

@@ -34,7 +34,7 @@ impl Network {
 
     /// An address on the bridge. DHCP hands out those from 100 up.
     pub const fn address(host: u8) -> Ipv4Addr {
-        Ipv4Addr::new(192, 0, 2, host)
+        Ipv4Addr::new(203, 0, 113, host)
     }
 
     /// Must be called once, in a program that [`super::enclose`] has started, before any other part of the lab.

@@ -1,15 +1,18 @@
 //! What the machine must offer, checked before anything is made.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC, statfs};
 use nix::unistd::geteuid;
 
-use super::assembled;
+use super::{DISKS, assembled};
 
-/// Guests' disks are in memory, and three control-plane machines take about this much.
-const MEMORY_GIB: u64 = 10;
+/// What the largest scenario takes, with some room.
+const MEMORY_GIB: u64 = 5;
+const DISK_GIB: u64 = 10;
 const PROGRAMS: [(&str, &str); 4] =
     [("dnsmasq", "dnsmasq-base"), ("ip", "iproute2"), ("nsenter", "util-linux"), ("setpriv", "util-linux")];
 
@@ -28,6 +31,19 @@ pub(super) fn check() -> Result<()> {
     let available = memory.lines().find_map(|line| line.strip_prefix("MemAvailable:"));
     let gib = available.unwrap_or("0").trim_end_matches("kB").trim().parse::<u64>()? >> 20;
     ensure!(gib >= MEMORY_GIB, "it needs {MEMORY_GIB} GiB of free memory, and there are {gib}");
+    check_room_for_disks()
+}
+
+fn check_room_for_disks() -> Result<()> {
+    let folder = Path::new(DISKS).parent().context("the disks' folder has no parent")?;
+    let filesystem = statfs(folder)?;
+    ensure!(
+        ![OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC].contains(&filesystem.filesystem_type()),
+        "it needs {} on a disk, and not in memory or on an overlay",
+        folder.display()
+    );
+    let gib = (filesystem.blocks_available() * u64::try_from(filesystem.block_size())?) >> 30;
+    ensure!(gib >= DISK_GIB, "it needs {DISK_GIB} GiB free in {}, and there are {gib}", folder.display());
     Ok(())
 }
 

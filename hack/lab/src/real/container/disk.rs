@@ -9,7 +9,7 @@ use pve_sim::Seed;
 use tempfile::TempDir;
 
 use super::Quirk;
-use crate::real::GUEST_ROOT_ID;
+use crate::real::{DISKS, GUEST_ROOT_ID};
 
 /// What the guest has changed in the shared root, the overlay's own folder, and where the two are mounted.
 pub(super) const CHANGES: &str = "changes";
@@ -38,7 +38,7 @@ pub(super) struct Disk {
 
 impl Disk {
     pub fn new(quirk: Option<Quirk>) -> Result<Self> {
-        let disk = Self { folder: TempDir::new()?, quirk };
+        let disk = Self { folder: TempDir::new_in(DISKS)?, quirk };
         for folder in ["", CHANGES, WORK, ROOT].into_iter().chain(FOLDERS.map(|(folder, _)| folder)) {
             disk.create_folder(Path::new(folder))?;
         }
@@ -54,6 +54,9 @@ impl Disk {
 
     /// Writes what differs from boot to boot.
     pub fn prepare_boot(&self, seed: Option<&Seed>) -> Result<()> {
+        // A volatile overlay leaves a mark here that refuses the next mount, in case the machine has crashed since.
+        fs::remove_dir_all(self.path().join(WORK))?;
+        self.create_folder(Path::new(WORK))?;
         self.write(Path::new("boot_id"), &fs::read("/proc/sys/kernel/random/uuid")?)?;
         self.write(Path::new("cmdline"), b"root=/dev/vda rw\n")?;
         self.insert(seed)

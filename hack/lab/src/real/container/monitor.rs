@@ -52,7 +52,8 @@ fn mount_root(disk: &Path) -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNS)?;
     // A colon or a comma in the repository's path would break the options, so the lower folder is `.`.
     env::set_current_dir(assembled("root"))?;
-    let options = format!("lowerdir=.,upperdir={0}/{CHANGES},workdir={0}/{WORK}", disk.display());
+    // No disk outlasts the run, so `volatile` spares the guest every sync.
+    let options = format!("volatile,lowerdir=.,upperdir={0}/{CHANGES},workdir={0}/{WORK}", disk.display());
     mount(Some("overlay"), &disk.join(ROOT), Some("overlay"), MsFlags::empty(), Some(options.as_str()))
         .context("mounting the guest's root")?;
     Ok(env::set_current_dir("/")?)
