@@ -231,9 +231,6 @@ spec:
     spec:
       clusterName: "${CLUSTER_NAME}"
       version: ${KUBERNETES_VERSION:=v1.36.4}
-      deletion:
-        # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
-        nodeDeletionTimeoutSeconds: 300
       bootstrap:
         configRef:
           apiGroup: bootstrap.cluster.x-k8s.io

@@ -141,7 +141,10 @@ async fn runs(lab: &Lab, draft: Draft) -> Result<Vec<Object>> {
     draft.create().await?;
     let mut machines = Vec::new();
     for machine in lab.wait_running(2).await? {
-        assert_eq!(machine["spec"]["deletion"]["nodeDeletionTimeoutSeconds"], 300, "{}", machine.name());
+        // Cluster API hands no deletion setting on to the Machines of a pool.
+        if machine["metadata"]["labels"]["cluster.x-k8s.io/pool-name"].is_null() {
+            assert_eq!(machine["spec"]["deletion"]["nodeDeletionTimeoutSeconds"], 300, "{}", machine.name());
+        }
         machines.push(lab.get("PveMachine", machine.text("/spec/infrastructureRef/name")).await?);
     }
     eventually("a health check to watch each Machine", async || {

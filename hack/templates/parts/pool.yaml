@@ -13,7 +13,6 @@ spec:
     spec:
       clusterName: "${CLUSTER_NAME}"
       #insert version
-      #insert deletion
       bootstrap:
         configRef:
           apiGroup: bootstrap.cluster.x-k8s.io
