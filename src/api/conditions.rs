@@ -88,6 +88,11 @@ pub enum Reason {
     // The managed load balancer, beside the reasons of its PveMachine.
     LoadBalancerNotServing,
     LoadBalancerReplacing,
+    /// The load balancer may still serve, but cannot be checked or given its backends.
+    LoadBalancerUnmanageable,
+
+    /// The management cluster's API server refused or failed a request of ours.
+    KubernetesError,
 }
 
 impl Reason {

@@ -40,6 +40,9 @@ pub const CREDENTIALS_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/cr
 /// Marks the PveMachine that is a cluster's load balancer. Unlike its owner reference, it survives a restore.
 pub const LOAD_BALANCER_LABEL: &str = "pve.infrastructure.cluster.x-k8s.io/load-balancer";
 
+/// Marks an IPAddressClaim whose address an abandoned VM may still hold, and names that VM.
+pub(crate) const ABANDONED_VM_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/abandoned-vm";
+
 /// Keeps one of our objects until what it stands for is gone.
 pub const FINALIZER: &str = "pve.infrastructure.cluster.x-k8s.io/cleanup";
 

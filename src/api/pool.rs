@@ -132,6 +132,8 @@ pub enum PoolFailure {
     MachinesInTrouble,
     /// Members fail a MachineHealthCheck.
     MachinesUnhealthy,
+    /// The management cluster's API server refused or failed a request of ours.
+    KubernetesError,
 }
 
 impl PoolState {

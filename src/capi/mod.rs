@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use kube::{Resource, ResourceExt};
 
+pub(crate) use self::ipam::{Allocation, derived_name};
 pub use self::{core::*, health::*, ipam::*};
 
 pub const GROUP: &str = "cluster.x-k8s.io";

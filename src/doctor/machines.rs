@@ -9,19 +9,19 @@ use super::{
 };
 use crate::{
     api::{Reason, State},
+    datacenter::{Devices, Reservations, Vm},
     proxmox::{
-        Bridge, Client, ErrorKind, Host, Inventory, Properties, Result, Version, VmConfig, VmRef,
+        Bridge, Client, Host, Inventory, Properties, Result, Version, VmConfig, VmRef,
         privileges::{Feature, Scope, quote},
     },
     vm::{
         Desired,
-        desired::Identity,
-        ledger::Ledger,
-        ownership::Vm,
-        placement::{self, Devices, Placement, Survey},
+        placement::{
+            self, Placement, Resources,
+            storage::{self, Purpose},
+        },
         record::Origin,
-        source::Source,
-        storage::{self, Purpose},
+        spec::{desired::Identity, source::Source},
     },
 };
 
@@ -34,7 +34,7 @@ pub struct Examiner<'a, 'b> {
     inventory: &'a Inventory,
     access: &'a mut Access<'b>,
     /// The machines placed so far, of every cluster.
-    ledger: Ledger,
+    reservations: Reservations,
     bridges: BTreeMap<Host, Vec<Bridge>>,
 }
 
@@ -46,8 +46,8 @@ struct Case {
 }
 
 impl Case {
-    fn survey<'a>(&'a self, inventory: &'a Inventory, ledger: &'a Ledger) -> Survey<'a> {
-        Survey { inventory, templates: &self.templates, devices: &self.devices, ledger }
+    fn resources<'a>(&'a self, inventory: &'a Inventory, reservations: &'a Reservations) -> Resources<'a> {
+        Resources { inventory, templates: &self.templates, devices: &self.devices, reservations }
     }
 }
 
@@ -58,7 +58,14 @@ impl<'a, 'b> Examiner<'a, 'b> {
         inventory: &'a Inventory,
         access: &'a mut Access<'b>,
     ) -> Self {
-        Self { client, version, inventory, access, ledger: Ledger::default(), bridges: BTreeMap::new() }
+        Self {
+            client,
+            version,
+            inventory,
+            access,
+            reservations: Reservations::default(),
+            bridges: BTreeMap::new(),
+        }
     }
 
     pub async fn examine(&mut self, cluster: &Cluster) -> Result<Vec<Finding>> {
@@ -84,9 +91,11 @@ impl<'a, 'b> Examiner<'a, 'b> {
             findings.push(Finding::failed(Check::Machine, State::invalid(detail)));
             return Ok(findings);
         }
-        if let Err(state) =
-            placement::place(&case.desired, case.survey(self.inventory, &Ledger::default()), &[])
-        {
+        if let Err(state) = placement::choose_host(
+            &case.desired,
+            case.resources(self.inventory, &Reservations::default()),
+            &[],
+        ) {
             let check =
                 if state.reason == Reason::WaitingForCapacity { Check::Capacity } else { Check::Machine };
             findings.push(Finding::failed(check, state));
@@ -124,11 +133,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
     async fn read(&self, vms: Vec<VmRef>) -> Result<Vec<Vm>> {
         let mut found = Vec::new();
         for at in vms {
-            match self.client.config(&at).await {
-                Ok(config) => found.push(Vm { at, config }),
-                Err(error) if matches!(error.kind, ErrorKind::NotOnHost | ErrorKind::HostUnreachable) => {}
-                Err(error) => return Err(error),
-            }
+            found.extend(Vm::read(self.client, &at).await?);
         }
         Ok(found)
     }
@@ -206,7 +211,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
     fn place_on(&self, case: &Case, host: &Host) -> Result<Placement, State> {
         let mut desired = case.desired.clone();
         desired.hosts.lists.push((String::new(), vec![host.as_str().into()]));
-        placement::place(&desired, case.survey(self.inventory, &Ledger::default()), &[])
+        placement::choose_host(&desired, case.resources(self.inventory, &Reservations::default()), &[])
     }
 
     /// Hosts that are passed over without a word, as long as another can take the machine.
@@ -270,10 +275,13 @@ impl<'a, 'b> Examiner<'a, 'b> {
     fn fit_all(&mut self, group: &Group, case: &Case) -> Option<Finding> {
         let replicas = group.replicas.min(MAX_REPLICAS);
         for placed in 0..replicas {
-            let survey = case.survey(self.inventory, &self.ledger);
-            let vmid = placement::pick_vmid(&case.desired, survey, self.ledger.claims().count() as u64);
-            match vmid.and_then(|vmid| Ok((vmid, placement::place(&case.desired, survey, &[])?))) {
-                Ok((vmid, Placement { host, share, .. })) => self.ledger.suppose(VmRef { host, vmid }, share),
+            let resources = case.resources(self.inventory, &self.reservations);
+            let vmid =
+                placement::choose_vmid(&case.desired, resources, self.reservations.iter().count() as u64);
+            match vmid.and_then(|vmid| Ok((vmid, placement::choose_host(&case.desired, resources, &[])?))) {
+                Ok((vmid, Placement { host, share, .. })) => {
+                    self.reservations.suppose(VmRef { host, vmid }, share)
+                }
                 Err(state) => {
                     let count = format!("only {placed} of {} fit", group.replicas);
                     return Some(Finding::failed(Check::Capacity, state).about(&count));

@@ -17,8 +17,8 @@ use tracing::{info, warn};
 use self::{health::Health, lease::Leadership};
 use crate::{
     controllers::{self, Options},
+    datacenter::Environment,
     proxmox::Client,
-    vm::Environment,
 };
 
 /// How long passes get to end at shutdown. Cutting one off is safe, as a crash is.

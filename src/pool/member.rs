@@ -14,7 +14,8 @@ use crate::{
         pool::VERSION_ANNOTATION,
     },
     capi::{self, Machine},
-    vm::{self, time::after},
+    time::after,
+    vm,
 };
 
 /// What members are made from. The bootstrap data is no part of it, since its token rotates.

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Member;
-use crate::vm::time::{RUN, after, between, replacement_pause};
+use crate::{
+    remediation::{RUN, replacement_pause},
+    time::{after, between},
+};
 
 /// So that a member's name fits a hostname.
 const MAX_STEM: usize = 47;

@@ -164,6 +164,18 @@ impl Client {
         Ok(inventory)
     }
 
+    /// The fingerprint of the cluster's own certificate authority. Every host has the same, and any token may read it.
+    pub(crate) async fn authority(&self) -> Result<Option<String>> {
+        #[derive(Deserialize)]
+        struct Certificate {
+            filename: Option<String>,
+            fingerprint: Option<String>,
+        }
+        let request = Request::get("/nodes/{node}/certificates/info").host(&"localhost".into());
+        let mut all = self.call::<Vec<Certificate>>(request).await?.into_iter();
+        Ok(all.find(|it| it.filename.as_deref() == Some("pve-root-ca.pem")).and_then(|it| it.fingerprint))
+    }
+
     pub async fn pci_mappings(&self) -> Result<Vec<PciMapping>> {
         #[derive(Deserialize)]
         struct Mapping {

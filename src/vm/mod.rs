@@ -1,38 +1,25 @@
 //! One VM's life, from placement to removal. It has no Kubernetes client.
 //!
-//! A pass ([`drive`]) asks the pure [`plan`] for one step at a time: look at something, note
-//! something in the [`Record`], make a call, or rest. `docs/architecture.md` gives the reasons.
+//! `spec` checks what is wanted. A `pass` then asks the pure `plan` for one step at a time: read something, change
+//! the [`Record`], make a call, or rest. [`status`] is derived from the record at the end. `docs/architecture.md`
+//! gives the reasons.
 
-mod act;
-pub mod desired;
-mod drive;
-pub mod hardware;
-pub mod journal;
-pub mod ledger;
-mod memory;
-pub mod network;
-mod observe;
-mod observed;
 pub mod orphans;
 pub mod ownership;
+pub(crate) mod pass;
 pub mod placement;
 mod plan;
 pub mod record;
-mod site;
-mod snapshot;
-pub mod source;
+mod released;
+pub(crate) mod spec;
 pub mod status;
-mod step;
-pub mod storage;
-pub mod time;
-mod trouble;
 
+#[doc(hidden)]
+#[deprecated]
+pub use self::released::paths::*;
 pub use self::{
-    desired::{Desired, Goal, Node, Supplies},
-    drive::{Keeper, Outcome, Pass},
-    memory::Memory,
+    pass::{Outcome, PollState, RecordStore},
+    plan::Rest,
     record::{Record, RecordError},
-    site::{Connector, Environment, INVENTORY_PERIOD, Site, Sites, Waker},
-    snapshot::Snapshot,
-    step::Rest,
+    spec::desired::{BootInputs, Desired, Goal, Node},
 };

@@ -1,16 +1,19 @@
-//! Whose a VM is. A VMID is no identity, so ours carry a marker in their description.
+//! Whose a VM is. Proxmox reuses VMIDs, so our VMs carry a marker in their description, and a live read of it comes
+//! before every change.
 
 use std::{collections::BTreeMap, fmt};
 
 use uuid::Uuid;
 
 use super::record::{Attempt, Record, Stage};
+pub use crate::datacenter::{Sighting, Vm};
 use crate::{
     api::{Reason, State},
-    proxmox::{Error, Host, VmConfig, VmRef, Vmid},
+    proxmox::{VmConfig, VmRef, Vmid},
 };
 
-/// Users have these stored: a later release may add keys to the line, and must read this form.
+/// The line in a VM's description that names its machine. Users have these stored, so a later release may add keys
+/// to the line, and must still read this form.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Marker {
     pub uuid: Uuid,
@@ -30,7 +33,7 @@ impl Marker {
 
     /// The marker of the VM `vmid`, unless it was copied from another VM. People may write notes around it.
     pub fn of(vmid: Vmid, config: &VmConfig) -> Option<Self> {
-        // A template is something that a person chose to keep.
+        // A VM that a person has turned into a template is theirs from then on.
         let description = config.get("description").filter(|_| !config.flag("template"))?;
         description.lines().filter_map(Self::parse).find(|marker| marker.vmid == vmid)
     }
@@ -62,29 +65,12 @@ impl fmt::Display for Marker {
     }
 }
 
-/// What a live look at a VMID showed.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Sighting {
-    Vm(Vm),
-    Container,
-    Free,
-    /// The VMID is taken, but its config cannot be read.
-    Hidden(Error),
-    HostDown(Host),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Vm {
-    pub at: VmRef,
-    pub config: VmConfig,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ownership<'a> {
     Ours(&'a Vm, Marker),
     Absent,
     Foreign,
-    /// Nothing may be changed, and nothing let go.
+    /// There is no proof either way, so the VM may not be changed and its VMID not be let go.
     Undetermined(State),
 }
 

@@ -5,7 +5,6 @@ use jiff::Timestamp;
 use super::{
     Desired, Node, Record, Rest,
     record::{Attempt, Boot, Presence},
-    time::after,
 };
 use crate::api::{
     ABANDON_ANNOTATION, ConditionType, Initialization, PveMachineStatus, Reason, State,
@@ -14,7 +13,9 @@ use crate::api::{
     report::{Report, Verdict},
     units::show_duration,
 };
+use crate::time::after;
 
+/// All that a machine's status is derived from.
 pub struct Situation<'a> {
     pub record: &'a Record,
     /// `None` if the pass did not get that far, or the machine is being deleted.
@@ -30,12 +31,12 @@ pub struct Situation<'a> {
 pub struct Failure {
     pub state: State,
     pub cause: Option<String>,
-    /// It is a mere time-out, of a machine that has a Node.
+    /// The failure is only a time-out and the machine has a Node, so it is not replaced.
     pub spared: bool,
 }
 
 impl Situation<'_> {
-    /// `remark` says what becomes of a machine that has failed.
+    /// Fills in `status`. `remark` says what becomes of a machine that has failed.
     pub fn write(&self, status: &mut PveMachineStatus, generation: Option<i64>, remark: Option<&str>) {
         let (attempt, boot) = (self.record.vm.as_ref(), self.record.boot());
         status.vm = attempt.map(vm_status);
@@ -78,7 +79,7 @@ impl Situation<'_> {
             _ if self.deleting => provisioned,
             _ if bootstrapped.reason == Reason::BootstrapFailed => bootstrapped,
             _ if !provisioned.reason.is_true() => provisioned,
-            // An outage does not turn a bootstrapped machine, which would stall every rollout.
+            // A bootstrapped machine stays Ready through an outage, or every rollout would stall.
             _ if bootstrapped.reason.is_true() => Reason::Ready.into(),
             Some(trouble) if bootstrapped.reason == Reason::WaitingForBootstrap => trouble.clone(),
             _ => bootstrapped,

@@ -1,181 +1,116 @@
-//! The PveCluster controller. Its regular read of the inventory is also what notices drift in VMs.
+//! The PveCluster controller: it watches over Proxmox, holds the credentials, and provides the control-plane endpoint,
+//! with a load balancer if one is asked for.
 
-pub(super) mod endpoint;
+mod endpoint;
+mod load_balancer;
+mod proxmox;
+mod status;
 
 use std::{sync::Arc, time::Duration};
 
 use kube::{ResourceExt, api::ListParams};
 
-use super::{
-    Context, Next, Result, balancer,
-    context::in_cluster,
-    credentials, machine,
-    objects::{self, is_deleting},
+use self::status::{Ending, Findings};
+pub use super::shared::objects::is_externally_managed;
+use super::shared::{
+    Context, Next, Result, addresses, credentials, in_time,
+    objects::{self, has_finalizer, is_deleting},
 };
 use crate::{
-    api::{
-        ConditionType, FINALIZER, Initialization, PveCluster, PveClusterStatus, PveMachine, Reason, State,
-        cluster::{FailureDomain, PublishedDomain},
-        conditions::Conditions,
-    },
+    api::{FINALIZER, PveCluster, PveMachine, Reason, State},
     capi::{self, Cluster},
-    vm::{INVENTORY_PERIOD, Site, time::between},
+    load_balancer::machine::is_load_balancer,
 };
 
 const WHILE_NOT_READY: Duration = Duration::from_secs(3);
 
 pub async fn reconcile(cached: &PveCluster, context: &Context) -> Result<Next> {
-    let api = context.api::<PveCluster>(cached);
-    let Some(mut cluster) = api.get_opt(&cached.name_any()).await? else { return Ok(None) };
-    let (generation, owner) = (cluster.metadata.generation, context.caches.cluster_of(&cluster));
-    let is_external = is_externally_managed(&cluster);
-    if capi::is_paused(&cluster, owner.as_deref()) {
-        if !is_external {
-            let pause = |status: &mut PveClusterStatus| {
-                Conditions { list: &mut status.conditions, generation, now: context.now() }.set_paused(true)
-            };
-            objects::update_status(&api, &mut cluster, pause).await?;
-        }
+    let Some(mut cluster) = context.api::<PveCluster>(cached).get_opt(&cached.name_any()).await? else {
         return Ok(None);
-    }
-    if is_deleting(&cluster) && let_go(context, &mut cluster).await? {
-        return Ok(None);
-    }
-    let site = credentials::site(context, &cluster, credentials::name_in(&cluster)).await?;
-    site.iter().for_each(|site| machine::survey(context, &cluster, site));
-    let (proxmox, next) = probe(context, &site).await;
-    if is_external {
-        return Ok(Some(next));
-    }
+    };
+    let mut findings = Findings::default();
+    let ending = in_time(work(context, &mut cluster, &mut findings)).await;
+    let written = status::write(context, &mut cluster, &ending, &findings).await;
+    let ending = ending?;
+    written?;
 
-    let (ready, balancer) = if is_deleting(&cluster) {
-        (State::new(Reason::Deleting, "waiting for the cluster's PveMachines to go"), None)
-    } else if capi::owner_name::<Cluster>(&cluster).is_none() || owner.is_none() {
-        (State::new(Reason::WaitingForOwner, "no Cluster has this as its infrastructureRef yet"), None)
+    // A failed load balancer is removed only now that its failure is listed.
+    let report = findings.load_balancer.flatten();
+    if report.as_ref().is_some_and(|report| report.failure.as_ref().is_some_and(|failure| failure.replace)) {
+        context.events.on_error(&cluster, load_balancer::remove(context, &cluster).await).await?;
+    }
+    let unready =
+        matches!(ending, Ending::Reached(ready) if !ready.reason.is_true()).then_some(WHILE_NOT_READY);
+    Ok([findings.next_probe, unready, report.and_then(|report| report.next)].into_iter().flatten().min())
+}
+
+/// Everything but the status. What it has put in `findings` is shown even if it then fails.
+async fn work(context: &Context, cluster: &mut PveCluster, findings: &mut Findings) -> Result<Ending> {
+    let owner = context.caches.cluster_of(cluster);
+    if capi::is_paused(cluster, owner.as_deref()) {
+        return Ok(Ending::Paused);
+    }
+    if is_deleting(cluster) && clean_up(context, cluster).await? {
+        return Ok(Ending::NothingToShow);
+    }
+    let datacenter = credentials::datacenter(context, cluster, credentials::name_in(cluster)).await?;
+    datacenter.iter().for_each(|datacenter| context.load_reservations(cluster, datacenter));
+    let (proxmox, next_probe) = proxmox::probe(context, &datacenter).await;
+    (findings.proxmox, findings.next_probe) = (Some(proxmox.clone()), Some(next_probe));
+    if is_externally_managed(cluster) {
+        return Ok(Ending::NothingToShow);
+    }
+    let idle = if is_deleting(cluster) {
+        Some(State::new(Reason::Deleting, "waiting for the cluster's PveMachines to go"))
+    } else if capi::owner_name::<Cluster>(cluster).is_none() || owner.is_none() {
+        Some(State::new(Reason::WaitingForOwner, "no Cluster has this as its infrastructureRef yet"))
     } else {
-        objects::set_finalizer(&api, &mut cluster, FINALIZER, true).await?;
-        credentials::hold(context, &mut cluster).await?;
-        let endpoint = endpoint::ensure(context, &mut cluster).await?;
-        let balancer = balancer::tend(context, &mut cluster, site.as_deref()).await?;
-        let parts = [Some(&proxmox), endpoint.as_ref().err(), balancer.as_ref().map(|(state, _)| state)];
-        let obstacle = parts.into_iter().flatten().find(|state| !state.reason.is_true());
-        // While `Ready` is false no health check runs, so once true it stays so through any outage.
-        let obstacle = obstacle.filter(|_| !was_provisioned(context, &cluster));
-        (obstacle.cloned().unwrap_or(Reason::Ready.into()), balancer)
+        None
     };
-    let (balancer, balancer_next) = balancer.unzip();
-    report(context, &mut cluster, &ready, &proxmox, balancer.as_ref()).await?;
-    let unready = (!ready.reason.is_true()).then_some(WHILE_NOT_READY);
-    Ok([Some(next), unready, balancer_next.flatten()].into_iter().flatten().min())
-}
-
-async fn report(
-    context: &Context,
-    cluster: &mut PveCluster,
-    ready: &State,
-    proxmox: &State,
-    balancer: Option<&State>,
-) -> Result<()> {
-    let publish = |domain: &FailureDomain| PublishedDomain {
-        name: domain.name.clone(),
-        control_plane: domain.control_plane.unwrap_or(true),
-    };
-    let (generation, domains) =
-        (cluster.metadata.generation, cluster.spec.failure_domains.iter().map(publish).collect());
-    let old = objects::update_status(&context.api(cluster), cluster, |status| {
-        status.failure_domains = domains;
-        if ready.reason.is_true() {
-            status.initialization = Some(Initialization { provisioned: true });
-        }
-        let mut conditions = Conditions { list: &mut status.conditions, generation, now: context.now() };
-        conditions.set(ConditionType::Ready, ready);
-        conditions.set(ConditionType::ProxmoxAvailable, proxmox);
-        match balancer {
-            Some(state) => conditions.set(ConditionType::LoadBalancerReady, state),
-            None => conditions.remove(ConditionType::LoadBalancerReady),
-        }
-        conditions.set_paused(false);
-    })
-    .await?;
-    let new = cluster.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    let is_echo = ready == proxmox || (!ready.reason.is_true() && Some(ready) == balancer);
-    let kinds = [ConditionType::ProxmoxAvailable, ConditionType::LoadBalancerReady];
-    for kind in kinds.into_iter().chain((!is_echo).then_some(ConditionType::Ready)) {
-        context.events.condition(cluster, kind, &old.conditions, new).await;
+    if let Some(state) = idle {
+        findings.load_balancer = Some(None);
+        return Ok(Ending::Reached(state));
     }
-    Ok(())
+
+    objects::set_finalizer(&context.api(cluster), cluster, FINALIZER, true).await?;
+    credentials::hold(context, cluster).await?;
+    let endpoint = endpoint::ensure(context, cluster).await?;
+    let report = load_balancer::reconcile(context, cluster, datacenter.as_deref()).await?;
+    let parts = [Some(&proxmox), endpoint.as_ref().err(), report.as_ref().map(|report| &report.state)];
+    let obstacle = parts.into_iter().flatten().find(|state| !state.reason.is_true()).cloned();
+    findings.load_balancer = Some(report);
+    Ok(Ending::Reached(
+        obstacle.filter(|_| !was_provisioned(context, cluster)).unwrap_or(Reason::Ready.into()),
+    ))
 }
 
-/// Cleans up after a deleted cluster, and says whether that is done. The credentials go with it, so it
-/// outwaits its machines; the load balancer goes last of those, since draining a Node needs the API.
-async fn let_go(context: &Context, cluster: &mut PveCluster) -> Result<bool> {
-    if !cluster.finalizers().iter().any(|name| name == FINALIZER) {
+/// Cleans up after a deleted cluster, and says whether that is done. The cluster waits for its machines, which need
+/// its credentials. The load balancer is the last of them to go, since draining a Node needs the API.
+async fn clean_up(context: &Context, cluster: &mut PveCluster) -> Result<bool> {
+    if !has_finalizer(cluster, FINALIZER) {
         return Ok(true);
     }
     let selector =
         format!("{}={}", capi::CLUSTER_NAME_LABEL, capi::cluster_name(cluster).unwrap_or_default());
-    let machines = context
-        .api::<PveMachine>(cluster)
-        .list(&ListParams::default().labels(&selector).limit(2))
-        .await?
-        .items;
+    let params = ListParams::default().labels(&selector).limit(2);
+    let machines = context.api::<PveMachine>(cluster).list(&params).await?.items;
     if !machines.is_empty() {
-        if machines.iter().all(balancer::spec::is_balancer) {
-            balancer::remove(context, cluster).await?;
+        if machines.iter().all(is_load_balancer) {
+            load_balancer::remove(context, cluster).await?;
         }
         return Ok(false);
     }
-    endpoint::release(context, cluster).await?;
+    addresses::release(context, cluster, &addresses::endpoint_claim(cluster)).await?;
     credentials::release(context, cluster).await?;
     objects::set_finalizer(&context.api(cluster), cluster, FINALIZER, false).await?;
     Ok(true)
 }
 
-pub fn is_externally_managed(cluster: &PveCluster) -> bool {
-    [cluster.annotations(), cluster.labels()]
-        .iter()
-        .any(|keys| keys.contains_key(capi::MANAGED_BY_ANNOTATION))
-}
-
-/// A move drops status, but a machine that has a VM shows how far the cluster had come.
+/// Whether the cluster has ever been Ready. It then stays so through any outage, since Cluster API runs no health
+/// check while it is not. A move drops status, but a machine that has a VM shows how far the cluster had come.
 fn was_provisioned(context: &Context, cluster: &PveCluster) -> bool {
-    let has_vm = |machine: &Arc<PveMachine>| {
-        machine.spec.provider_id.is_some() && !balancer::spec::is_balancer(machine)
-    };
-    let machines = || {
-        in_cluster(
-            &context.caches.pve_machines,
-            cluster.namespace(),
-            capi::cluster_name(cluster).unwrap_or_default(),
-        )
-    };
+    let has_vm = |machine: &Arc<PveMachine>| machine.spec.provider_id.is_some() && !is_load_balancer(machine);
     let initialization = cluster.status.as_ref().and_then(|status| status.initialization.as_ref());
-    initialization.is_some_and(|state| state.provisioned) || machines().iter().any(has_vm)
-}
-
-/// How Proxmox is, and how long its inventory stays current.
-async fn probe(context: &Context, site: &Result<Arc<Site>, State>) -> (State, Duration) {
-    let snapshot = match site {
-        Ok(site) => site.inventory().await.map_err(State::from),
-        Err(state) => Err(state.clone()),
-    };
-    let snapshot = match snapshot {
-        Ok(snapshot) => snapshot,
-        Err(state) => return (state, INVENTORY_PERIOD / 2),
-    };
-    let inventory = &snapshot.inventory;
-    let offline: Vec<_> =
-        inventory.hosts.iter().filter(|(_, row)| !row.online).map(|(host, _)| host.as_str()).collect();
-    let state = if !inventory.has_majority() {
-        State::new(Reason::ProxmoxError, format!("no quorum: {} offline", offline.join(", ")))
-    } else if inventory.storages.is_empty() {
-        let detail = "the token sees no storage, as one without an ACL of its own does not: `capve setup` prints \
-                      the commands that grant what it needs, and `capve doctor` checks them";
-        State::new(Reason::PermissionDenied, detail)
-    } else if offline.is_empty() {
-        Reason::Available.into()
-    } else {
-        State::new(Reason::Available, format!("offline: {}", offline.join(", ")))
-    };
-    (state, INVENTORY_PERIOD.saturating_sub(between(snapshot.taken_at, context.now())))
+    initialization.is_some_and(|state| state.provisioned)
+        || context.caches.pve_machines_of(cluster).iter().any(has_vm)
 }

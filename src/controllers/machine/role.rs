@@ -4,23 +4,23 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::{lineage::Lineage, supplies};
+use super::{inputs, owners::Owners};
 use crate::{
     api::{PveCluster, PveMachine, Reason, State},
     capi,
-    controllers::{Caches, Context, Result, balancer, context::beside, key},
-    vm::{Desired, Node, Record, Supplies, desired::Identity},
+    controllers::shared::{Caches, Context, Result, caches::beside, load_balancer, objects::key},
+    vm::{BootInputs, Desired, Node, Record, spec::desired::Identity},
 };
 
 pub enum Role {
-    Node(Lineage),
+    Node(Owners),
     LoadBalancer(Arc<PveCluster>),
 }
 
 impl Role {
     pub fn of(caches: &Caches, machine: &PveMachine, record: &Record) -> Result<Self, State> {
         let Some(owner) = capi::owner_name::<PveCluster>(machine) else {
-            return Lineage::of(caches, machine, record).map(Self::Node);
+            return Owners::of(caches, machine, record).map(Self::Node);
         };
         // Without its Cluster there is no telling whether it is paused, as it is during a move.
         let cluster =
@@ -32,14 +32,14 @@ impl Role {
 
     pub fn pve_cluster(&self) -> &PveCluster {
         match self {
-            Self::Node(lineage) => &lineage.pve_cluster,
+            Self::Node(owners) => &owners.pve_cluster,
             Self::LoadBalancer(cluster) => cluster,
         }
     }
 
     pub fn desired(&self, machine: &PveMachine, record: &Record) -> Result<Desired, State> {
         let identity = match self {
-            Self::Node(lineage) => lineage.identity(machine, record),
+            Self::Node(owners) => owners.identity(machine, record),
             Self::LoadBalancer(_) => Identity {
                 name: machine.name_any(),
                 group: key(machine),
@@ -50,22 +50,22 @@ impl Role {
         Desired::new(identity, &machine.spec, &self.pve_cluster().spec)
     }
 
-    /// The supplies, and what looks wrong in them without being certain to fail.
-    pub async fn supplies(
+    /// What the VM boots with, and what looks wrong in it without being certain to fail.
+    pub async fn inputs(
         &self,
         context: &Context,
         machine: &PveMachine,
         desired: &Desired,
         record: &Record,
-    ) -> Result<(Supplies, Vec<String>)> {
+    ) -> Result<(BootInputs, Vec<String>)> {
         match self {
-            Self::Node(lineage) => supplies::gather(context, machine, lineage, desired, record).await,
+            Self::Node(owners) => inputs::gather(context, machine, owners, desired, record).await,
             Self::LoadBalancer(cluster) => {
-                // It boots with no backends, so that its data is the same whenever it is made.
-                let data = balancer::spec::config(context, cluster, &[])
+                // A load balancer boots with no backends, so that its data is the same whenever it is made.
+                let data = load_balancer::config(context, cluster, &[])
                     .map(|config| config.cloud_config().into_bytes().into());
-                let leases = balancer::spec::lease(context, cluster).await?.map(|lease| vec![lease]);
-                Ok((Supplies { data, leases }, Vec::new()))
+                let leases = load_balancer::address(context, cluster).await?.map(|address| vec![address]);
+                Ok((BootInputs { data, leases }, Vec::new()))
             }
         }
     }

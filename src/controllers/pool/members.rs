@@ -13,20 +13,20 @@ use crate::{
         pool::{POOL_LABEL, VERSION_ANNOTATION},
     },
     capi::{self, Machine, MachinePool},
-    controllers::{
+    controllers::shared::{
         Context, Result,
         objects::{self, MANAGER, has_code, is_deleting},
     },
     pool::{Record, Removal},
 };
 
-/// A pass makes no more, so that it soon sees a change of mind. The new members wake the next.
+/// The most members that one pass makes, so that it soon sees a change of the replicas. They wake the next pass.
 const BATCH: usize = 100;
 
 /// The API server's words, if it refuses a member, as a quota or an admission policy may.
 type Refusal = Option<String>;
 
-/// One after the other, so that at most one request is in doubt after a crash: the one for the next name.
+/// Makes `count` members one after the other, so that after a crash only the request for the next name is in doubt.
 pub async fn make(
     context: &Context,
     pool: &PveMachinePool,
@@ -42,7 +42,7 @@ pub async fn make(
         member
             .annotations_mut()
             .extend(blueprint.version.clone().map(|version| (VERSION_ANNOTATION.into(), version)));
-        // Not as its controller: that is for its Machine to be.
+        // The pool is an owner, but not the controller: that is for the member's Machine to be.
         member.owner_references_mut().extend(pool.owner_ref(&()));
         if let Err(error) = context.api::<PveMachine>(pool).create(&params, &member).await {
             return refusal(error);

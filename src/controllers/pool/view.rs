@@ -17,9 +17,9 @@ use crate::{
         pool::{MAX_MEMBERS, POOL_LABEL},
     },
     capi::{self, Cluster, Machine, MachinePool},
-    controllers::{
+    controllers::shared::{
         Context, Result,
-        context::beside,
+        caches::beside,
         objects::{Object, is_deleting},
     },
     pool::{Blueprint, Goal, Member},
@@ -36,7 +36,7 @@ pub struct View {
     /// The MachinePool, unless either of the two is being deleted, or it has turned to another PveMachinePool.
     pub owner: Option<Arc<MachinePool>>,
     pub goal: Goal,
-    /// What is wrong, if no member can be made. `None` without an owner.
+    /// What members are made from, or why none can be made. `None` without an owner.
     pub blueprint: Result<Option<Blueprint>, String>,
     /// By name, which a PveMachine shares with its Machine.
     pub pve_machines: BTreeMap<String, Arc<PveMachine>>,
@@ -78,7 +78,7 @@ impl View {
             }
             None => return Ok(Some(view)),
         };
-        // In this order, since a Machine is made after its PveMachine and is a stray without it.
+        // Machines are listed first, since each is made after its PveMachine and counts as a stray without it.
         view.machines = reader.list(&caches.machines, of_machines).await?;
         view.pve_machines = reader.list(&caches.pve_machines, of_members).await?;
         Ok(Some(view))

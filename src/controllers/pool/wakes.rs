@@ -5,10 +5,10 @@ use kube::{ResourceExt, runtime::reflector::ObjectRef};
 use crate::{
     api::{PveMachine, PveMachinePool, conditions::find},
     capi::{self, Cluster, Machine, MachinePool},
-    controllers::{
+    controllers::shared::{
         Context,
-        context::{beside, in_cluster},
-        triggers::{Change, Wake, intent, reference},
+        caches::{beside, in_cluster},
+        wake::{Change, Wake, intent, reference},
     },
 };
 
@@ -28,7 +28,7 @@ pub fn by_machine(context: &Context, change: &Change<'_, Machine>) -> Option<Wak
     pool_of(&*beside(&context.caches.machine_pools, machine, capi::owner_name::<MachinePool>(machine)?)?)
 }
 
-/// The pool that it had is told as well as the one that it has.
+/// Wakes the PveMachinePool that the MachinePool referred to before, as well as the one that it refers to now.
 pub fn by_machine_pool(change: &Change<'_, MachinePool>) -> Vec<Wake> {
     let changed = change.of(|owner| (intent(owner), &owner.spec));
     changed.into_iter().flat_map(|owner| change.old.into_iter().chain([owner])).filter_map(pool_of).collect()

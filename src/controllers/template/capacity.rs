@@ -10,7 +10,7 @@ use crate::{
         units::{GIB, MIB},
     },
     proxmox::VmConfig,
-    vm::hardware::Hardware,
+    vm::spec::hardware::Hardware,
 };
 
 /// `copies` are the template's, of which the smallest counts, or one empty config for an image.

@@ -1,4 +1,5 @@
-//! Publishing the size of the machines that an object describes, so that the autoscaler can scale from zero.
+//! The controller for templates and pools' capacity. It publishes the size of the machines that an object describes,
+//! so that the autoscaler can scale from zero. What the spec leaves out is read from the Proxmox template.
 
 mod capacity;
 
@@ -10,12 +11,12 @@ use kube::{
     runtime::reflector::ObjectRef,
 };
 
-use super::{
+use super::shared::{
     Context, Next, Result,
-    context::in_cluster,
-    credentials,
+    caches::in_cluster,
+    credentials, in_time,
     objects::{self, Object, is_deleting},
-    triggers::{Change, Wake, intent},
+    wake::{Change, Wake, intent},
 };
 use crate::{
     api::{
@@ -24,10 +25,7 @@ use crate::{
     },
     capi::{self, Cluster},
     proxmox::VmConfig,
-    vm::{
-        Desired, Site,
-        source::{Selector, Source},
-    },
+    vm::{Desired, spec::source::Source},
 };
 
 /// How soon to look again for a Proxmox template that could not be read. One that could waits for the resync.
@@ -55,26 +53,19 @@ pub async fn reconcile<K: Describer>(cached: &K, context: &Context) -> Result<Ne
             return Ok(None);
         }
     };
-    let copies = match (&desired.source, secret_for(context, &object)) {
-        (Source::Image(_), _) => Ok(vec![VmConfig::default()]),
-        (Source::Template(selector, _), Some(secret)) => {
-            match credentials::site(context, &object, &secret).await? {
-                Ok(site) => copies(&site, selector).await,
-                Err(state) => Err(state),
-            }
-        }
-        (_, None) => Err(State::invalid("no one PveCluster says which Proxmox has the template")),
-    };
+    let read = in_time(copies(context, &object, &desired.source)).await;
+    // What the spec itself says is published even after an error.
+    let known = read.as_ref().ok().and_then(|copies| copies.as_deref().ok()).unwrap_or_default();
     let mut is_enough = false;
     objects::update_status(&api, &mut object, |status| {
         K::edit_capacity(status, |status| {
-            capacity::write(status, &desired.hardware, copies.as_deref().unwrap_or_default());
+            capacity::write(status, &desired.hardware, known);
             is_enough = capacity::is_enough(status);
         })
     })
     .await?;
     // A ClusterClass's own templates belong to no Cluster, and may hold placeholders that patches fill in.
-    match (copies, context.caches.pve_cluster_of(&object)) {
+    match (context.events.on_error(&object, read).await?, context.caches.pve_cluster_of(&object)) {
         (Err(state), Some(_)) => {
             if !is_enough {
                 let note = format!("set cpu.cores and memory.size, or mend this: {state}");
@@ -120,10 +111,24 @@ fn secret_for(context: &Context, object: &impl ResourceExt) -> Option<String> {
     (names.len() <= 1).then(|| names.pop_first().unwrap_or_default().to_owned())
 }
 
-async fn copies(site: &Site, selector: &Selector) -> Result<Vec<VmConfig>, State> {
-    let inventory = &site.inventory().await?.inventory;
-    let candidates = site.configs(&selector.candidates(inventory)).await?;
-    Ok(selector.copies(&candidates, inventory)?.into_iter().map(|vm| vm.config.clone()).collect())
+/// The configs of the Proxmox template's copies. An image has one, which is empty.
+async fn copies(
+    context: &Context,
+    object: &impl Object,
+    source: &Source,
+) -> Result<Result<Vec<VmConfig>, State>> {
+    let Source::Template(selector, _) = source else { return Ok(Ok(vec![VmConfig::default()])) };
+    let Some(secret) = secret_for(context, object) else {
+        return Ok(Err(State::invalid("no one PveCluster says which Proxmox has the template")));
+    };
+    let datacenter = credentials::datacenter(context, object, &secret).await?;
+    let read = async {
+        let datacenter = datacenter?;
+        let inventory = &datacenter.inventory().await?.inventory;
+        let candidates = datacenter.configs(&selector.candidates(inventory)).await?;
+        Ok(selector.copies(&candidates, inventory)?.into_iter().map(|vm| vm.config.clone()).collect())
+    };
+    Ok(read.await)
 }
 
 impl Describer for PveMachineTemplate {
@@ -154,7 +159,7 @@ impl Describer for PveMachinePoolTemplate {
     }
 }
 
-/// This is no part of the pool's own pass, which never waits for Proxmox.
+/// A pool's capacity is published here, since the pool's own pass never waits for Proxmox.
 impl Describer for PveMachinePool {
     fn machine(&self) -> &PveMachineSpec {
         &self.spec.template

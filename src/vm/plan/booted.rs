@@ -4,17 +4,16 @@ use std::{ops::ControlFlow::Continue, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Flow, LATER, Last, Planner, idle, locked, need, params, rest};
+use super::{Flow, LATER, Last, Planner, Query, idle, locked, need, params, rest};
 use crate::{
     api::{Reason, machine::BootstrapCheck},
+    datacenter::Vm,
+    time::after,
     vm::{
         Desired,
-        hardware::retagged,
-        network::macs,
-        ownership::{Ownership, Vm},
+        ownership::Ownership,
         record::{Attempt, Boot, Op, Presence, SeedVolume, Seen},
-        step::Query,
-        time::after,
+        spec::{hardware::retagged, network::macs},
     },
 };
 
@@ -22,18 +21,18 @@ use crate::{
 const INVENTORY_LAG: Duration = Duration::from_secs(15);
 
 impl<'a> Planner<'a> {
-    pub(super) fn tend(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Last {
+    pub(super) fn maintain(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Last {
         self.follow_vm(attempt, boot)?;
-        let next_visit = self.follow_bootstrap(desired, attempt, boot)?;
+        let next_poll = self.follow_bootstrap(desired, attempt, boot)?;
         if matches!(boot.seen.presence, Presence::Running | Presence::Stopped) && boot.seen.lock.is_none() {
-            self.tidy_seeds(desired, attempt, boot)?;
+            self.remove_secrets(desired, attempt, boot)?;
             self.retag(desired, attempt)?;
         }
         // An inventory that disagrees with the record wakes the machine.
-        idle(next_visit)
+        idle(next_poll)
     }
 
-    /// Keeps `boot.seen` true. While the inventory agrees with it, that costs no call.
+    /// Keeps `boot.seen` up to date. While the inventory agrees with it, that costs no call.
     fn follow_vm(&self, attempt: &Attempt, boot: &Boot) -> Flow {
         let snapshot = need(self.observed.inventory.as_ref(), || Query::Inventory)?;
         let inventory = &snapshot.inventory;
@@ -79,7 +78,7 @@ impl<'a> Planner<'a> {
     pub(super) fn proved(&self, attempt: &Attempt) -> Flow<&'a Vm> {
         match self.ownership(attempt)? {
             Ownership::Ours(vm, _) => Continue(vm),
-            // `follow_vm` has recorded what it is instead.
+            // `follow_vm` has already recorded what became of the VM.
             _ => idle(Some(LATER)),
         }
     }
@@ -89,7 +88,7 @@ impl<'a> Planner<'a> {
         locked(vm).map_or(Continue(vm), |state| rest(state, LATER))
     }
 
-    fn tidy_seeds(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Flow {
+    fn remove_secrets(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Flow {
         let has_served = boot.verdict().is_final()
             || boot.accepted
             || (desired.has_node() && (boot.timed_out || desired.check == BootstrapCheck::None));
@@ -100,8 +99,8 @@ impl<'a> Planner<'a> {
             return Continue(());
         }
         let vm = self.changeable(attempt)?;
-        self.scrub_seed(desired, attempt, vm)?;
-        self.clear_litter(attempt, Some(vm))
+        self.swap_in_clean_seed(desired, attempt, vm)?;
+        self.delete_old_seeds(attempt, Some(vm))
     }
 
     fn retag(&self, desired: &Desired, attempt: &Attempt) -> Flow {
@@ -121,7 +120,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-pub(super) fn first_sight(vm: &Vm, now: Timestamp) -> Boot {
+pub(super) fn first_boot(vm: &Vm, now: Timestamp) -> Boot {
     Boot {
         at: now,
         seen: seen(vm, true),

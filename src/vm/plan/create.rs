@@ -1,27 +1,30 @@
-//! From a placement to a started VM.
+//! From a placement to a started VM: clone or import it, move its disks, configure it, attach the seed and start it.
+//! Until a start may have worked, a VM that fails is given up and made again.
 
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{
-    Flow, LATER, Last, Planner, SOON, booted, granted, locked, need, params, request::overdue, rest,
-    with_digest,
+    Call, Flow, LATER, Last, Planner, Query, Rest, SOON, Step, booted, locked, need, or_wait, params,
+    request::overdue, rest, with_digest,
 };
 use crate::{
     api::{Reason, State, source::CloneMode},
+    datacenter::Vm,
     proxmox::{CloneOptions, Power, VmRef, Volid},
+    time::between,
     vm::{
-        Desired, Supplies,
-        hardware::{self, attached_seed},
-        ownership::{Marker, Ownership, Vm},
+        BootInputs, Desired,
+        ownership::{Marker, Ownership},
         record::{Attempt, Discard, Op, Origin, Stage},
-        source::{Image, Selector, Source},
-        step::{Call, Query, Rest, Step},
-        time::between,
+        spec::{
+            hardware::{self, attached_seed},
+            source::{Image, Selector, Source},
+        },
     },
 };
 
 impl<'a> Planner<'a> {
-    pub(super) fn create(&self, desired: &Desired, supplies: &Supplies, attempt: &Attempt) -> Last {
+    pub(super) fn create(&self, desired: &Desired, inputs: &BootInputs, attempt: &Attempt) -> Last {
         let vm = self.made(desired, attempt)?;
         if attempt.stage >= Stage::StartRequested {
             self.notice_start(attempt, vm)?;
@@ -34,7 +37,7 @@ impl<'a> Planner<'a> {
             return self.configure(Op::Configure, vm, hardware::first_changes(desired, self.record.uuid, vm));
         }
         self.grow_root_disk(desired, vm)?;
-        self.arm(desired, supplies, attempt, vm)?;
+        self.attach_seed(desired, inputs, attempt, vm)?;
         self.start(desired, attempt, vm)
     }
 
@@ -51,7 +54,7 @@ impl<'a> Planner<'a> {
                 Continue(vm)
             }
             Ownership::Undetermined(state) if state.reason == Reason::HostUnreachable => rest(state, LATER),
-            // It looks like this for as long as a clone whose task we do not know is running.
+            // The VM is an unmarked stub for as long as a clone whose answer was lost is running.
             Ownership::Undetermined(_) if attempt.stage == Stage::Placed => {
                 self.await_making(desired, attempt)
             }
@@ -103,7 +106,7 @@ impl<'a> Planner<'a> {
         self.call(Op::Make, call)
     }
 
-    /// Placement went by a cache, and the template's VMID may be someone's VM by now.
+    /// Reads the template live. Placement went by a cache, and that VMID may be someone's VM by now.
     fn check_source(&self, attempt: &Attempt, selector: &Selector, source: &VmRef) -> Flow {
         match need(self.observed.source.as_ref(), || Query::Source(source.clone()))? {
             Some(template) if selector.accepts(template) => Continue(()),
@@ -143,8 +146,8 @@ impl<'a> Planner<'a> {
         let host = &attempt.at.host;
         let is_shared =
             self.inventory()?.storage(host, volume.storage()).is_some_and(|storage| storage.shared);
-        let mut others = self.ledger.claims().filter(|claim| is_shared || claim.at.host == *host);
-        if others.any(|claim| claim.downloading && claim.image.as_ref() == Some(volume)) {
+        let mut others = self.reservations.iter().filter(|other| is_shared || other.at.host == *host);
+        if others.any(|other| other.downloading && other.image.as_ref() == Some(volume)) {
             return self.busy(attempt, "waiting for another machine's download of the image", SOON);
         }
         if need(self.observed.has_image, || Query::HasImage(host.clone(), volume.clone()))? {
@@ -200,9 +203,9 @@ impl<'a> Planner<'a> {
     }
 
     /// Attaches the seed and writes "start requested" on the VM: from then on, a start by anyone may join it.
-    fn arm(&self, desired: &Desired, supplies: &Supplies, attempt: &Attempt, vm: &Vm) -> Flow {
+    fn attach_seed(&self, desired: &Desired, inputs: &BootInputs, attempt: &Attempt, vm: &Vm) -> Flow {
         let Some(seed) = self.usable_seed(attempt)? else {
-            granted(supplies.data.as_ref())?;
+            or_wait(inputs.data.as_ref())?;
             if attempt.stage < Stage::MayHaveBooted
                 && self.is_overdue(attempt, desired.create_timeout)
                 && self.cannot_upload(desired, attempt)?
@@ -230,7 +233,7 @@ impl<'a> Planner<'a> {
         )
     }
 
-    /// Sees whether a start has worked, whatever was heard of it.
+    /// Checks whether an earlier start has worked, whatever Proxmox answered to it.
     fn notice_start(&self, attempt: &Attempt, vm: &Vm) -> Flow {
         let was_tried = attempt.stage == Stage::MayHaveBooted || attempt.start_error.is_some();
         if attempt.stage == Stage::Started || (was_tried && self.is_running(vm)?) {
@@ -241,7 +244,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn booted<T>(&self, attempt: &Attempt, vm: &Vm) -> Flow<T> {
-        let boot = Some(booted::first_sight(vm, self.now));
+        let boot = Some(booted::first_boot(vm, self.now));
         self.go_on_with(Attempt {
             stage: Stage::Started,
             boot,

@@ -1,15 +1,18 @@
 //! The next step for one VM, as a pure function of the goal, the record and what has been seen.
 //!
-//! The planner is a chain of stages. Each either finds its work done and lets the next go on, or
-//! breaks with the one step that it needs; `?` does the rest. Every pass starts from the top, so a
-//! crash after any step is no special case.
+//! The planner is a chain of stages: [`place`], [`create`], [`booted`] and [`remove`]. Each either finds its work done
+//! and lets the next go on, or breaks with the one [`Step`] that it needs, which `?` hands up. Every pass starts from
+//! the top, so a crash after any step is no special case.
 
 mod booted;
 mod create;
+mod observed;
+mod pace;
 mod place;
 mod remove;
 mod request;
 mod seeds;
+mod step;
 mod verdict;
 
 use std::{
@@ -20,21 +23,23 @@ use std::{
 
 use jiff::Timestamp;
 
-pub use self::request::{Conclusion, conclude};
+pub use self::{
+    observed::{GuestReply, Observed},
+    pace::Pace,
+    request::{Conclusion, conclude},
+    step::{Call, GuestQuery, Query, Rest, Step},
+};
 use super::{
     Goal, Record,
-    hardware::attached_seed,
-    ledger::Ledger,
-    memory::Pace,
-    observed::Observed,
-    ownership::{Ownership, Vm, ownership},
+    ownership::{Ownership, ownership},
     record::{Attempt, Discard, Op, SeedVolume, Stage},
-    step::{Call, Query, Rest, Step},
-    time::between,
+    spec::hardware::attached_seed,
 };
 use crate::{
     api::{Reason, State},
+    datacenter::{Reservations, Vm},
     proxmox::{Inventory, Params},
+    time::between,
 };
 
 /// How soon to look again at something that is in motion.
@@ -52,7 +57,7 @@ pub struct Planner<'a> {
     pub record: &'a Record,
     pub observed: &'a Observed,
     pub pace: &'a Pace,
-    pub ledger: &'a Ledger,
+    pub reservations: &'a Reservations,
     pub creates_per_host: usize,
     pub now: Timestamp,
     pub entropy: u64,
@@ -68,15 +73,15 @@ impl<'a> Planner<'a> {
         let Some(attempt) = &self.record.vm else {
             self.find_by_marker()?;
             return match self.goal {
-                Goal::Exist(desired, supplies) => self.place(desired, supplies),
+                Goal::Exist(desired, inputs) => self.place(desired, inputs),
                 Goal::Gone => Break(Step::Released),
             };
         };
         self.follow_request(attempt)?;
         match (self.goal, &attempt.boot) {
-            (Goal::Exist(desired, _), Some(boot)) => self.tend(desired, attempt, boot),
-            (Goal::Exist(desired, supplies), None) if attempt.discard.is_none() => {
-                self.create(desired, supplies, attempt)
+            (Goal::Exist(desired, _), Some(boot)) => self.maintain(desired, attempt, boot),
+            (Goal::Exist(desired, inputs), None) if attempt.discard.is_none() => {
+                self.create(desired, inputs, attempt)
             }
             _ => self.remove(attempt),
         }
@@ -93,10 +98,10 @@ impl<'a> Planner<'a> {
         if let Ownership::Ours(vm, marker) = &ownership {
             self.note(attempt, |attempt| {
                 attempt.at = vm.at.clone();
-                // The VM knows more than a record that was restored from an old backup.
+                // A record that was restored from an old backup does not know that the VM has started.
                 if marker.start_requested && attempt.stage < Stage::StartRequested {
                     attempt.reach(Stage::Started);
-                    attempt.boot = Some(booted::first_sight(vm, self.now));
+                    attempt.boot = Some(booted::first_boot(vm, self.now));
                     attempt.discard = None;
                 }
                 let attached = attached_seed(&vm.config, self.record.uuid).map(|(_, volume)| volume);
@@ -129,8 +134,8 @@ impl<'a> Planner<'a> {
 
     /// Makes a call, unless the last one failed too short a while ago.
     fn call<T>(&self, op: Op, call: Call) -> Flow<T> {
-        match self.pace.setback.as_ref().filter(|setback| setback.retry_at > self.now) {
-            Some(setback) => rest(setback.state.clone(), self.until(setback.retry_at)),
+        match self.pace.retry.as_ref().filter(|retry| retry.retry_at > self.now) {
+            Some(retry) => rest(retry.state.clone(), self.until(retry.retry_at)),
             None => Break(Step::Call(op, Box::new(call))),
         }
     }
@@ -140,7 +145,7 @@ impl<'a> Planner<'a> {
         self.call(op, Call::Configure(vm.at.clone(), with_digest(vm, changes)))
     }
 
-    /// Protection, which a clone inherits, forbids removing drives and the VM itself.
+    /// Turns off the protection that a clone inherits, which forbids removing its drives or the VM itself.
     fn unprotect(&self, vm: &Vm) -> Flow {
         if vm.config.flag("protection") {
             self.configure(Op::Edit, vm, params([("protection", "0")]))
@@ -150,7 +155,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Waits until no lost request can take effect any more.
-    fn outwait_doubt(&self, attempt: &Attempt) -> Flow {
+    fn await_lost_request(&self, attempt: &Attempt) -> Flow {
         match attempt.doubt_until.filter(|until| *until > self.now) {
             Some(until) => self.busy(
                 attempt,
@@ -184,7 +189,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// What has been `seen`, or a look at it.
+/// What has been `seen`, or else the step that reads it.
 fn need<T>(seen: Option<T>, query: impl FnOnce() -> Query) -> Flow<T> {
     seen.map_or_else(|| Break(Step::Look(query())), Continue)
 }
@@ -197,8 +202,8 @@ fn idle<T>(wake_in: Option<Duration>) -> Flow<T> {
     Break(Step::Rest(Rest { state: None, wake_in, beyond_repair: false }))
 }
 
-/// The value, or a rest until others have mended what is wrong.
-fn granted<T>(result: Result<T, impl std::borrow::Borrow<State>>) -> Flow<T> {
+/// The value of `result`, or a rest until someone has mended its error.
+fn or_wait<T>(result: Result<T, impl std::borrow::Borrow<State>>) -> Flow<T> {
     result.map_or_else(|state| rest(state.borrow().clone(), LATER), Continue)
 }
 

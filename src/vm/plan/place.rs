@@ -5,35 +5,32 @@ use std::{
     time::Duration,
 };
 
-use super::{Flow, LATER, Last, Planner, granted, need, rest};
+use super::{Flow, LATER, Last, Planner, Query, Rest, Step, need, or_wait, rest};
 use crate::{
     api::{Reason, State},
+    datacenter::Devices,
     proxmox::{VmRef, VmRow},
+    time::{after, back_off},
     vm::{
-        Desired, Goal, Supplies,
-        desired::hostname,
+        BootInputs, Desired, Goal,
         ownership::Marker,
-        placement::{self, Devices, Placement, Survey},
+        placement::{self, Placement, Resources},
         record::{Attempt, Share, Stage, provider_id},
-        source::Source,
-        step::{Query, Rest, Step},
-        time::{after, back_off},
+        spec::{desired::hostname, source::Source},
     },
 };
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(5);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(5 * 60);
-/// A search reads every VM's config.
+/// How soon a search for a lost VM is repeated. Each one reads every VM's config.
 const SEARCH_AGAIN: Duration = Duration::from_secs(5 * 60);
 
 impl Planner<'_> {
     /// Adopts the VM that carries this machine's marker. There is one if the record was lost, or was
     /// restored from before its last attempt.
     pub(super) fn find_by_marker(&self) -> Flow {
-        let (group, leases) = match self.goal {
-            Goal::Exist(desired, supplies) => {
-                (desired.identity.group.clone(), supplies.leases.as_deref().ok())
-            }
+        let (group, addresses) = match self.goal {
+            Goal::Exist(desired, inputs) => (desired.identity.group.clone(), inputs.leases.as_deref().ok()),
             Goal::Gone => (String::new(), None),
         };
         let hostname = hostname(self.record.owner.rsplit('/').next().unwrap_or_default());
@@ -52,10 +49,11 @@ impl Planner<'_> {
         if let Some((vm, _)) = marked().find(|(_, marker)| marker.is_of(self.record)) {
             let share = Share { group, memory: vm.config.memory_bytes(), ..Share::default() };
             let attempt =
-                Attempt::new(vm.at.clone(), self.now, None, share, leases.unwrap_or_default().to_vec());
+                Attempt::new(vm.at.clone(), self.now, None, share, addresses.unwrap_or_default().to_vec());
             return self.go_on_with(Attempt { stage: Stage::Made, ..attempt });
         }
-        // It may be this machine's from before a restore, or a namesake's in another management cluster.
+        // A VM that is marked with our name and another UUID may be this machine's from before a restore, or a
+        // namesake's in another management cluster.
         let twin = marked().find(|(_, marker)| marker.machine == self.record.owner);
         if let (Some((vm, marker)), Goal::Exist(..)) = (twin, self.goal) {
             let detail = format!(
@@ -78,14 +76,14 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn place(&self, desired: &Desired, supplies: &Supplies) -> Last {
+    pub(super) fn place(&self, desired: &Desired, inputs: &BootInputs) -> Last {
         if self.record.lost {
             let detail = "spec.providerID is set, but there is no record annotation and no VM has this machine's \
                           marker: delete the Machine, and never set providerID by hand";
             return rest(State::new(Reason::VMNotFound, detail), SEARCH_AGAIN);
         }
-        granted(supplies.data.as_ref())?;
-        let leases = granted(supplies.leases.as_ref())?;
+        or_wait(inputs.data.as_ref())?;
+        let addresses = or_wait(inputs.leases.as_ref())?;
         self.back_off()?;
 
         let (inventory, no_devices) = (self.inventory()?, Devices::default());
@@ -101,19 +99,17 @@ impl Planner<'_> {
                 Query::Devices(wanted.iter().map(|device| device.mapping.to_string()).collect())
             })?,
         };
-        let survey = Survey { inventory, templates, devices, ledger: self.ledger };
+        let resources = Resources { inventory, templates, devices, reservations: self.reservations };
         let failed = self.record.failures.as_ref().map_or(&[][..], |failures| &failures.hosts);
-        let Placement { host, origin, share } = granted(placement::place(desired, survey, failed))?;
+        let Placement { host, origin, share } = or_wait(placement::choose_host(desired, resources, failed))?;
 
         // Copies that run side by side contend for the storage's lock, and all get slower.
-        if self.ledger.claims().filter(|claim| claim.making && claim.at.host == host).count()
-            >= self.creates_per_host
-        {
+        if self.reservations.copies_before(&self.record.owner, &host) >= self.creates_per_host {
             let state = State::new(Reason::VMCreating, "waiting for other VMs' disks to be copied first");
             return Break(Step::Queue(host, Rest::new(state, 4 * LATER)));
         }
-        let vmid = granted(placement::pick_vmid(desired, survey, self.entropy))?;
-        self.go_on_with(Attempt::new(VmRef { host, vmid }, self.now, Some(origin), share, leases.clone()))
+        let vmid = or_wait(placement::choose_vmid(desired, resources, self.entropy))?;
+        self.go_on_with(Attempt::new(VmRef { host, vmid }, self.now, Some(origin), share, addresses.clone()))
     }
 
     fn back_off(&self) -> Flow {

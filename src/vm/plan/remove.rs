@@ -5,22 +5,22 @@ use std::{
     time::Duration,
 };
 
-use super::{Flow, LATER, Last, Planner, SOON, locked, rest};
+use super::{Call, Flow, LATER, Last, Planner, SOON, Step, locked, rest};
 use crate::{
     api::{Reason, State},
+    datacenter::Vm,
     proxmox::Power,
+    time::after,
     vm::{
         Goal, Record,
-        ownership::{Ownership, Vm},
+        ownership::Ownership,
         record::{Attempt, Discard, Failures, Op, Stage},
-        step::{Call, Step},
-        time::after,
     },
 };
 
-/// How long a guest gets to shut down before the plug is pulled.
+/// How long a guest gets to shut down before its VM is stopped hard.
 const GRACE: Duration = Duration::from_secs(60);
-/// How long after that first request a VM that still runs is called a failure.
+/// How long a VM may still run after it was asked to shut down, before that is reported as a failure.
 const STOP_PATIENCE: Duration = Duration::from_secs(5 * 60);
 /// How many hosts that failed are remembered.
 const FAILED_HOSTS: usize = 8;
@@ -34,9 +34,9 @@ impl Planner<'_> {
                 Ownership::Absent | Ownership::Foreign => {}
             }
         }
-        self.outwait_doubt(attempt)?;
+        self.await_lost_request(attempt)?;
         self.note(attempt, |attempt| attempt.seeds.replace(None))?;
-        self.clear_litter(attempt, None)?;
+        self.delete_old_seeds(attempt, None)?;
         let failures = match &attempt.discard {
             Some(Discard::Failed(message)) => Some(self.one_more_failure(attempt, message)),
             _ => self.record.failures.clone(),
@@ -50,15 +50,15 @@ impl Planner<'_> {
         }
         self.unprotect(vm)?;
         if self.is_running(vm)? {
-            // Someone started it after it had its seed, so it is no longer ours to make again.
+            // Someone started the VM after it had its seed. It may have joined, so it is not made again.
             if matches!(self.goal, Goal::Exist(..)) && attempt.stage >= Stage::StartRequested {
                 return self.booted(attempt, vm);
             }
             self.shut_down(attempt, vm)?;
-            return self.pull_plug(attempt, vm);
+            return self.force_stop(attempt, vm);
         }
         // No lost request may be under way when the VMID is free for others to take.
-        self.outwait_doubt(attempt)?;
+        self.await_lost_request(attempt)?;
         self.call(Op::Destroy, Call::Destroy { vm: vm.at.clone(), strays: attempt.stray_disks })
     }
 
@@ -72,7 +72,7 @@ impl Planner<'_> {
         }
     }
 
-    fn pull_plug(&self, attempt: &Attempt, vm: &Vm) -> Last {
+    fn force_stop(&self, attempt: &Attempt, vm: &Vm) -> Last {
         match attempt.stopped_at {
             Some(at) if self.now < after(at, GRACE) => {
                 let first = attempt.shutdown_at.unwrap_or(at);

@@ -7,16 +7,15 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Flow, LATER, Planner, need, rest};
+use super::{Flow, LATER, Planner, Query, Step, need, rest};
 use crate::{
     api::{Reason, State, units::show_duration},
     proxmox::{Error, ErrorKind, TaskState},
+    time::{after, between},
     vm::{
         Goal,
         record::{Attempt, Discard, Op, Request, Stage},
-        source::Source,
-        step::{Query, Step},
-        time::{after, between},
+        spec::source::Source,
     },
 };
 
@@ -25,8 +24,9 @@ const SETTLE: Duration = Duration::from_secs(60);
 /// The deadline of a task once the machine is past creation, or is being removed.
 const TASK_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
-/// From so many tasks of ours on a host, they are followed through its list of running tasks.
-const COMPANY: usize = 3;
+/// With this many of our tasks on a host, they are followed through its list of running tasks.
+const TASKS_FOR_LIST: usize = 3;
+/// Only tasks whose age is between these two are followed through that list.
 const BRIEF: Duration = Duration::from_millis(500);
 const SLOW: Duration = Duration::from_secs(3 * 60);
 
@@ -37,9 +37,10 @@ impl Planner<'_> {
         let running_for = between(*at, self.now);
         let is_copy = matches!(op, Op::Make | Op::Download | Op::MoveDisk);
         // A task whose worker has died may stay listed, so one that is slow is asked for by itself.
-        let in_company =
-            is_copy && (BRIEF..SLOW).contains(&running_for) && self.ledger.tasks_on(&task.host()) >= COMPANY;
-        let query = || Query::Task { task: task.clone(), in_company };
+        let from_list = is_copy
+            && (BRIEF..SLOW).contains(&running_for)
+            && self.reservations.tasks_on(&task.host()) >= TASKS_FOR_LIST;
+        let query = || Query::Task { task: task.clone(), from_list };
         if let Err(error) = need(self.observed.task.as_ref(), query)? {
             return rest(error.clone().into(), self.until(after(*at, SETTLE)).min(super::SOON * 3));
         }
@@ -55,8 +56,7 @@ impl Planner<'_> {
                 }
             }
             _ => {
-                // Nobody wants the copy any more. Other tasks are short, and do harm when cut off.
-
+                // A copy for a discarded attempt is aborted at once. Other tasks are short, and do harm when cut off.
                 let limit =
                     creating.filter(|_| !matches!(op, Op::Stop | Op::Destroy)).unwrap_or(TASK_TIMEOUT);
                 if !self.observed.aborted && ((is_copy && attempt.discard.is_some()) || running_for >= limit)
@@ -76,7 +76,7 @@ impl Planner<'_> {
             }
         }
         let shortest = Duration::from_millis(if is_copy { 1000 } else { 300 });
-        let longest = if in_company { shortest } else { Duration::from_millis(2500) };
+        let longest = if from_list { shortest } else { Duration::from_millis(2500) };
         let longest = longest.max(running_for / 30).min(Duration::from_secs(10));
         self.busy(attempt, op.doing(), (running_for / 2).clamp(shortest, longest))
     }
@@ -139,7 +139,7 @@ impl Conclusion {
             (_, Some(Ok(TaskState::Succeeded { .. }))) => Some(Self::Succeeded),
             (_, Some(Ok(TaskState::Failed(error)))) => Some(Self::Failed(error.clone())),
             (_, Some(Ok(TaskState::Forgotten))) => unknown("Proxmox no longer knows the task"),
-            // We may never learn its end, and the VM itself may be in plain sight.
+            // The task's end may never be learnt, so after a while the VM itself is looked at instead.
             (_, Some(Err(error))) => (now >= after(request.at, SETTLE)).then(|| Self::Unknown(error.clone())),
         }
     }
@@ -242,9 +242,9 @@ fn gives_up(goal: Goal<'_>, attempt: &mut Attempt, request: &Request, error: &Er
     let op = &request.op;
     let is_first_call = matches!(op, Op::Make | Op::Download);
     let may_pass = match error.kind {
-        // Another host may do, while nothing is on this one.
+        // While nothing has been made on a dead host, the attempt moves to another.
         ErrorKind::HostUnreachable => !is_first_call,
-        // Another VM would fare no better, however long it takes.
+        // An outage or a missing privilege would hit a new attempt just the same.
         _ if error.is_outage() || error.kind == ErrorKind::Forbidden => true,
         ErrorKind::Busy | ErrorKind::Locked | ErrorKind::NotOnHost if !is_first_call => {
             now < after(attempt.placed_at, desired.create_timeout)
@@ -256,7 +256,7 @@ fn gives_up(goal: Goal<'_>, attempt: &mut Attempt, request: &Request, error: &Er
     let why = format!("{}: {error}", op.doing());
     match op {
         _ if may_pass => return false,
-        // Whether that is the end is for the planner to say, once it has seen that the VM is off.
+        // A start that failed may have worked. The planner gives up only once it has seen that the VM is off.
         Op::Start => attempt.start_error = Some(why),
         _ if attempt.stage >= Stage::MayHaveBooted => return false,
         _ if error.kind == ErrorKind::VmidTaken => attempt.discard = Some(Discard::VmidTaken),

@@ -2,22 +2,21 @@
 
 use std::ops::ControlFlow::Continue;
 
-use super::{Flow, Planner, granted, params};
+use super::{Call, Flow, Planner, or_wait, params};
 use crate::{
+    datacenter::Vm,
     proxmox::Volid,
     seed::{Identity, Seed},
     vm::{
         Desired,
-        hardware::attached_seed,
-        ownership::Vm,
+        placement::storage::{self, Purpose},
         record::{Attempt, Op, SeedVolume},
-        step::Call,
-        storage::{self, Purpose},
+        spec::hardware::attached_seed,
     },
 };
 
 /// Failed uploads are cleared away before there are more than this many.
-const MAX_LITTER: usize = 3;
+const MAX_OLD_SEEDS: usize = 3;
 
 impl Planner<'_> {
     /// The current seed, if the VM's host can read it.
@@ -33,7 +32,7 @@ impl Planner<'_> {
     pub(super) fn cannot_upload(&self, desired: &Desired, attempt: &Attempt) -> Flow<bool> {
         let named = desired.seed_storage.as_deref();
         let storage = storage::choose(self.inventory()?, &attempt.at.host, Purpose::Seed, named);
-        Continue(storage.is_err() || attempt.seeds.litter.len() >= MAX_LITTER)
+        Continue(storage.is_err() || attempt.seeds.litter.len() >= MAX_OLD_SEEDS)
     }
 
     pub(super) fn upload_seed<T>(
@@ -43,11 +42,11 @@ impl Planner<'_> {
         vm: &Vm,
         secrets: bool,
     ) -> Flow<T> {
-        if attempt.seeds.litter.len() >= MAX_LITTER {
-            self.clear_litter(attempt, Some(vm))?;
+        if attempt.seeds.litter.len() >= MAX_OLD_SEEDS {
+            self.delete_old_seeds(attempt, Some(vm))?;
         }
         let (uuid, host) = (self.record.uuid, &vm.at.host);
-        let storage = granted(storage::choose(
+        let storage = or_wait(storage::choose(
             self.inventory()?,
             host,
             Purpose::Seed,
@@ -70,7 +69,7 @@ impl Planner<'_> {
     }
 
     /// Swaps the seed for one without secrets. Ejecting it would make cloud-init forget its instance.
-    pub(super) fn scrub_seed(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Flow {
+    pub(super) fn swap_in_clean_seed(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Flow {
         match (attached_seed(&vm.config, self.record.uuid), self.usable_seed(attempt)?) {
             // Someone has ejected it, as a live migration from local storage needs.
             (None, _) => self.note(attempt, |attempt| attempt.seeds.replace(None)),
@@ -85,14 +84,14 @@ impl Planner<'_> {
     }
 
     /// Deletes the seeds that are not current, but for one that `vm` still has attached.
-    pub(super) fn clear_litter(&self, attempt: &Attempt, vm: Option<&Vm>) -> Flow {
+    pub(super) fn delete_old_seeds(&self, attempt: &Attempt, vm: Option<&Vm>) -> Flow {
         let attached =
             vm.and_then(|vm| attached_seed(&vm.config, self.record.uuid)).map(|(_, volume)| volume);
         let Some(seed) = attempt.seeds.litter.iter().find(|seed| Some(&seed.volume) != attached.as_ref())
         else {
             return Continue(());
         };
-        self.outwait_doubt(attempt)?;
+        self.await_lost_request(attempt)?;
         // Any host can delete from a shared storage.
         let inventory = self.inventory()?;
         let mut rows =

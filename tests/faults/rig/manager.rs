@@ -10,8 +10,8 @@ use capve::{
         Context, Next, Options, Result, Writers, cluster, machine, pool, template,
         triggers::{self, Change, Wake},
     },
+    datacenter::Environment,
     proxmox::{Client, Limits},
-    vm::Environment,
 };
 use futures::FutureExt;
 use kube::runtime::{
@@ -54,7 +54,14 @@ impl Manager {
         let mut manager = Self { wire, queue, context: context.clone(), tasks: JoinSet::new() };
 
         let Writers {
-            clusters, machines, machine_pools, pve_clusters, pve_machines, pve_machine_pools, ..
+            clusters,
+            machines,
+            machine_pools,
+            pve_clusters,
+            pve_machines,
+            pve_machine_pools,
+            claims,
+            ..
         } = writers;
         manager.watch(rig, clusters, triggers::cluster);
         manager.watch(rig, machines, triggers::machine);
@@ -62,6 +69,7 @@ impl Manager {
         manager.watch(rig, pve_clusters, triggers::pve_cluster);
         manager.watch(rig, pve_machines, triggers::pve_machine);
         manager.watch(rig, pve_machine_pools, |_, change| triggers::pve_machine_pool(change));
+        manager.watch(rig, claims, |_, change| triggers::claim(change));
         manager.tasks.spawn(dispatch(rig.clone(), context, wakes));
         manager
     }

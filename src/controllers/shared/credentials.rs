@@ -1,0 +1,107 @@
+//! The credentials Secret: reading it, and keeping it for as long as a cluster needs it.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::{
+    Context, Result, SecretName,
+    objects::{self, annotation, is_deleting},
+};
+use crate::{
+    api::{CREDENTIALS_ANNOTATION, GROUP, PveCluster, Reason, State},
+    datacenter::Datacenter,
+    proxmox::{Credentials, CredentialsError},
+};
+
+const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
+
+pub fn from_secret(secret: &Secret) -> Result<Credentials, CredentialsError> {
+    Credentials::parse(|key| Some(String::from_utf8_lossy(&secret.data.as_ref()?.get(key)?.0).into_owned()))
+}
+
+/// The name of the cluster's own Secret, or `""` if it uses the one given at install.
+pub fn name_in(cluster: &PveCluster) -> &str {
+    cluster.spec.credentials_ref.as_ref().map_or("", |reference| &reference.name)
+}
+
+/// The Proxmox cluster that the Secret `name`, as [`name_in`] gives it, opens for `user`.
+/// The Secret is read live, so that rotation needs no restart.
+pub async fn datacenter(
+    context: &Context,
+    user: &impl ResourceExt,
+    name: &str,
+) -> Result<Result<Arc<Datacenter>, State>> {
+    let invalid = |detail: String| Ok(Err(State::new(Reason::CredentialsInvalid, detail)));
+    let (options, namespace) = (&context.options, user.namespace().unwrap_or_default());
+    let allowed = &options.default_credentials_namespaces;
+    let SecretName { namespace, name } = match &options.default_credentials {
+        _ if !name.is_empty() => SecretName { namespace, name: name.into() },
+        None => {
+            return invalid(
+                "set the PveCluster's credentialsRef: no credentials were given at install".into(),
+            );
+        }
+        Some(default) if allowed.is_empty() || allowed.contains(&namespace) => default.clone(),
+        Some(_) => {
+            return invalid(format!(
+                "set the PveCluster's credentialsRef: the namespace {namespace} may not use the credentials given \
+                 at install (--default-credentials-namespaces)"
+            ));
+        }
+    };
+    let Some(secret) = Api::<Secret>::namespaced(context.kube.clone(), &namespace).get_opt(&name).await?
+    else {
+        return invalid(format!(
+            "there is no Secret {namespace}/{name}: create it with the keys url, token and secret"
+        ));
+    };
+    match from_secret(&secret) {
+        Ok(credentials) => Ok(context.datacenters().connect(credentials).await.map_err(State::from)),
+        Err(error) => invalid(format!("in the Secret {namespace}/{name}, the key {error}")),
+    }
+}
+
+/// Keeps the cluster's own Secret from being deleted before it, and has `clusterctl move` take it along. It also
+/// lets go of a Secret that the cluster no longer uses.
+///
+/// An owner reference would do for the move, but would also delete a Secret that people made and may share.
+pub async fn hold(context: &Context, cluster: &mut PveCluster) -> Result<()> {
+    let name = name_in(cluster).to_owned();
+    if annotation(cluster, CREDENTIALS_ANNOTATION).unwrap_or_default() != name {
+        release(context, cluster).await?;
+        let change = json!({"metadata": {"annotations": {CREDENTIALS_ANNOTATION: name}}});
+        objects::patch(&context.api(cluster), cluster, change).await?;
+    }
+    let api = context.api::<Secret>(cluster);
+    if let Some(mut secret) = held(&api, cluster).await?.filter(|secret| !is_deleting(secret)) {
+        objects::set_finalizer(&api, &mut secret, &finalizer(cluster), true).await?;
+        if !secret.labels().contains_key(MOVE_LABEL) {
+            objects::patch(&api, &mut secret, json!({"metadata": {"labels": {MOVE_LABEL: ""}}})).await?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn release(context: &Context, cluster: &PveCluster) -> Result<()> {
+    let api = context.api::<Secret>(cluster);
+    match held(&api, cluster).await? {
+        Some(mut secret) => objects::set_finalizer(&api, &mut secret, &finalizer(cluster), false).await,
+        None => Ok(()),
+    }
+}
+
+async fn held(api: &Api<Secret>, cluster: &PveCluster) -> Result<Option<Secret>> {
+    match annotation(cluster, CREDENTIALS_ANNOTATION) {
+        None | Some("") => Ok(None),
+        Some(name) => Ok(api.get_opt(name).await?),
+    }
+}
+
+/// The Secret gets one finalizer for each cluster, so that clusters which share a Secret need not know of one another.
+fn finalizer(cluster: &PveCluster) -> String {
+    format!("pve.{GROUP}/cluster-{}", hex::encode(&Sha256::digest(cluster.name_any())[..6]))
+}

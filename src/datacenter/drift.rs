@@ -1,0 +1,61 @@
+//! Noticing drift: waking the machines whose VM is no longer as they last saw it. A machine that the inventory
+//! agrees with gets no pass and makes no call.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Datacenter, Reservation, Snapshot};
+use crate::time::is_within;
+
+/// The least time between two rounds of waking. A woken machine may read the inventory again, and must not wake
+/// itself by that.
+const WAKE_GAP: Duration = Duration::from_secs(3);
+
+/// The machines that go by this inventory. It is kept for each token, since another may not see their VMs.
+#[derive(Default)]
+pub(super) struct Watchers {
+    /// The Clusters whose machines have been loaded.
+    clusters: BTreeSet<String>,
+    machines: BTreeSet<String>,
+    woken_at: Timestamp,
+}
+
+impl Datacenter {
+    /// Loads the reservations of a Cluster's machines, the first time that it is called for that Cluster. After a
+    /// restart or with new credentials, they may not all have had a pass yet.
+    pub(crate) fn load_cluster(
+        &self,
+        cluster: String,
+        machines: impl FnOnce() -> Vec<(String, Reservation)>,
+    ) {
+        let mut watchers = self.watchers.lock();
+        if watchers.clusters.insert(cluster) {
+            for (owner, reservation) in machines() {
+                self.reservations().set_if_unknown(&owner, reservation);
+                watchers.machines.insert(owner);
+            }
+        }
+    }
+
+    /// Has the machine woken whenever the inventory disagrees with its reservation.
+    pub(crate) fn watch(&self, owner: &str) {
+        self.watchers.lock().machines.insert(owner.to_owned());
+    }
+
+    pub(super) fn wake_drifted(&self, snapshot: &Snapshot) {
+        let mut watchers = self.watchers.lock();
+        if is_within(watchers.woken_at, snapshot.taken_at, WAKE_GAP) {
+            return;
+        }
+        watchers.woken_at = snapshot.taken_at;
+        let reservations = self.reservations();
+        watchers.machines.retain(|owner| {
+            let Some(Reservation { at, seen, .. }) = reservations.get(owner) else { return false };
+            if seen.as_ref().is_some_and(|(seen, proved_at)| !snapshot.agrees(at, seen, *proved_at)) {
+                (self.environment.wake)(owner);
+            }
+            true
+        });
+    }
+}

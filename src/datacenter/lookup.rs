@@ -1,0 +1,108 @@
+//! Finding VMs by live reads, wherever they have moved to. These reads are what counts as proof; the inventory
+//! only says where to look.
+
+use std::time::Duration;
+
+use super::Datacenter;
+use crate::proxmox::{Error, ErrorKind, Host, PciMapping, Result, VmConfig, VmRef};
+
+/// What a live look at a VMID showed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Sighting {
+    Vm(Vm),
+    Container,
+    Free,
+    /// The VMID is taken, but its config cannot be read.
+    Hidden(Error),
+    HostDown(Host),
+}
+
+/// A VM with its config.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vm {
+    pub at: VmRef,
+    pub config: VmConfig,
+}
+
+/// The PCI mappings, and the running VMs on the hosts that have the wanted ones.
+#[derive(Clone, Debug, Default)]
+pub struct Devices {
+    pub mappings: Vec<PciMapping>,
+    pub holders: Vec<Vm>,
+}
+
+impl Datacenter {
+    /// What has the VMID now, on whichever host. Proxmox's "no such VM" means only "not on this host".
+    pub(crate) async fn find(&self, at: &VmRef) -> Result<Sighting> {
+        let miss = match self.config_at(at).await? {
+            Ok(vm) => return Ok(Sighting::Vm(vm)),
+            Err(miss) => miss,
+        };
+        let unread = |at: &VmRef, miss: Error| match miss.kind {
+            ErrorKind::HostUnreachable => Sighting::HostDown(at.host.clone()),
+            _ => Sighting::Hidden(miss),
+        };
+        if self.client.is_free(at.vmid).await? {
+            // A host that is cut off answers from an old view, so it takes the VM's own host or a majority.
+            let is_proof =
+                miss.kind == ErrorKind::NotOnHost || self.inventory().await?.inventory.has_majority();
+            return Ok(if is_proof { Sighting::Free } else { unread(at, miss) });
+        }
+        let snapshot = self.inventory_within(Duration::ZERO).await?;
+        Ok(match snapshot.inventory.vms.get(&at.vmid) {
+            Some(row) if row.is_container => Sighting::Container,
+            Some(row) if row.at != *at => {
+                self.config_at(&row.at).await?.map_or_else(|miss| unread(&row.at, miss), Sighting::Vm)
+            }
+            _ => unread(at, miss),
+        })
+    }
+
+    /// The VM at `at`. The inner error is one that a VM which is elsewhere, or nowhere, would give.
+    async fn config_at(&self, at: &VmRef) -> Result<Result<Vm>> {
+        match self.client.config(at).await {
+            Err(error)
+                if !matches!(
+                    error.kind,
+                    ErrorKind::NotOnHost | ErrorKind::Forbidden | ErrorKind::HostUnreachable
+                ) =>
+            {
+                Err(error)
+            }
+            reply => Ok(reply.map(|config| Vm { at: at.clone(), config })),
+        }
+    }
+
+    /// The configs of those of `vms` that still exist.
+    pub async fn live_configs(&self, vms: &[VmRef]) -> Result<Vec<Vm>> {
+        let mut found = Vec::new();
+        for at in vms {
+            match self.find(at).await? {
+                Sighting::Vm(vm) => found.push(vm),
+                Sighting::Free | Sighting::Container => {}
+                Sighting::Hidden(error) => return Err(error),
+                Sighting::HostDown(host) => {
+                    return Err(Error::new(
+                        ErrorKind::HostUnreachable,
+                        format!("host {host} does not answer"),
+                    ));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// The PCI mappings, and the VMs that may hold a device of the `wanted` ones.
+    pub async fn devices(&self, wanted: &[String]) -> Result<Devices> {
+        let (mappings, snapshot) = (self.client.pci_mappings().await?, self.inventory().await?);
+        let has_device = |at: &VmRef| {
+            mappings
+                .iter()
+                .any(|mapping| wanted.contains(&mapping.id) && mapping.devices.contains_key(&at.host))
+        };
+        let running =
+            snapshot.inventory.vms.values().filter(|row| !row.is_container && row.running == Some(true));
+        let holders: Vec<_> = running.map(|row| row.at.clone()).filter(has_device).collect();
+        Ok(Devices { holders: self.configs(&holders).await?, mappings })
+    }
+}

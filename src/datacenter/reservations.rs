@@ -1,0 +1,137 @@
+//! What our machines hold of one Proxmox cluster. The inventory lags, and does not show a VM that is still being
+//! made, so placement counts these as well.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Seen, queue::CopyQueue};
+use crate::proxmox::{Host, VmRef, Volid};
+
+/// Reservations by machine. They are derived from the records, and so are rebuilt after a restart.
+#[derive(Clone, Debug, Default)]
+pub struct Reservations {
+    held: BTreeMap<String, Reservation>,
+    queue: CopyQueue,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reservation {
+    pub at: VmRef,
+    pub share: Share,
+    /// The VM runs, or is about to.
+    pub active: bool,
+    /// The VM's disks are still being copied.
+    pub making: bool,
+    /// The image that the VM is made from, if it is no clone.
+    pub image: Option<Volid>,
+    pub downloading: bool,
+    /// The host that runs the machine's task, if it has one.
+    pub task_host: Option<Host>,
+    /// Once the VM has booted: how it was last seen, and when it was proved ours.
+    pub seen: Option<(Seen, Timestamp)>,
+}
+
+/// What a VM takes of its host. Records store this.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Share {
+    /// Machines of one group are spread over hosts.
+    pub group: String,
+    pub memory: u64,
+    pub disk: u64,
+    /// PCI mappings, once for each whole device.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<String>,
+}
+
+impl Reservations {
+    /// Stores what the machine `owner` holds now.
+    pub(crate) fn set(&mut self, owner: &str, reservation: Option<Reservation>) {
+        match reservation {
+            Some(reservation) => {
+                self.queue.leave(owner);
+                self.held.insert(owner.to_owned(), reservation);
+            }
+            None => drop(self.held.remove(owner)),
+        }
+    }
+
+    /// Stores a reservation that comes from a cache, and so must not overwrite what a pass has stored.
+    pub(crate) fn set_if_unknown(&mut self, owner: &str, reservation: Reservation) {
+        if !self.held.contains_key(owner) {
+            self.set(owner, Some(reservation));
+        }
+    }
+
+    /// Takes over the reservations of `other`, which has turned out to be about the same Proxmox cluster.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        other.held.iter().for_each(|(owner, reservation)| self.set_if_unknown(owner, reservation.clone()));
+    }
+
+    /// Takes away a machine's turn at copying disks, or its place in the queue for one. Says whether it had either.
+    pub fn stand_aside(&mut self, owner: &str) -> bool {
+        let was_making = self.held.get_mut(owner).is_some_and(|reservation| {
+            reservation.downloading = false;
+            std::mem::take(&mut reservation.making)
+        });
+        self.queue.leave(owner) || was_making
+    }
+
+    /// Marks a download that is planned, and not yet in the record.
+    pub fn enter_download(&mut self, owner: &str) {
+        self.held.get_mut(owner).into_iter().for_each(|reservation| reservation.downloading = true);
+    }
+
+    /// Reserves room for a VM that a dry run has placed.
+    pub fn suppose(&mut self, at: VmRef, share: Share) {
+        let reservation = Reservation {
+            at,
+            share,
+            active: true,
+            making: false,
+            image: None,
+            downloading: false,
+            task_host: None,
+            seen: None,
+        };
+        self.held.insert(reservation.at.to_string(), reservation);
+    }
+
+    pub fn forget(&mut self, owner: &str) {
+        self.held.remove(owner);
+        self.queue.leave(owner);
+    }
+
+    pub fn is_making(&self, owner: &str) -> bool {
+        self.held.get(owner).is_some_and(|reservation| reservation.making)
+    }
+
+    pub fn tasks_on(&self, host: &Host) -> usize {
+        self.iter().filter(|reservation| reservation.task_host.as_ref() == Some(host)).count()
+    }
+
+    pub fn enqueue(&mut self, owner: &str, host: &Host) {
+        self.queue.join(owner, host);
+    }
+
+    /// How many copies on `host` are under way, or are due before that of the machine `owner`.
+    pub(crate) fn copies_before(&self, owner: &str, host: &Host) -> usize {
+        let making = self.iter().filter(|other| other.making && other.at.host == *host).count();
+        making + self.queue.ahead_of(owner, host)
+    }
+
+    /// The machines to wake when there may be room: the next in each host's queue.
+    pub fn call_next(&mut self) -> Vec<String> {
+        self.queue.call_next()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Reservation> {
+        self.held.values()
+    }
+
+    pub(crate) fn get(&self, owner: &str) -> Option<&Reservation> {
+        self.held.get(owner)
+    }
+}

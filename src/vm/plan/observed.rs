@@ -1,0 +1,63 @@
+//! What a pass has read so far. `None` means "not read", which is never taken for "absent".
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    bootstrap::Judgement,
+    datacenter::{Devices, Sighting, Snapshot, Vm},
+    proxmox::{Error, GuestInterface, TaskState},
+    time::between,
+    vm::record::Op,
+};
+
+/// How long a read counts as live. It is above a read's time-out, so that a slow Proxmox still gets work done.
+const LIVE_FOR: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Observed {
+    pub inventory: Option<Arc<Snapshot>>,
+    pub templates: Option<Vec<Vm>>,
+    pub devices: Option<Devices>,
+    pub suspects: Option<Vec<Vm>>,
+    /// The template's live config. The inner `None` means that it is gone.
+    pub source: Option<Option<Vm>>,
+    pub has_image: Option<bool>,
+    pub is_free: Option<bool>,
+    pub vm: Option<(Timestamp, Sighting)>,
+    pub is_running: Option<bool>,
+    /// The task's state. An error means that its host does not answer, or that an earlier token started it.
+    pub task: Option<Result<TaskState, Error>>,
+    /// The task has been told to end.
+    pub aborted: bool,
+    pub guest_reply: Option<GuestReply>,
+}
+
+/// What came of asking the guest. It is empty while the first call to it waits its turn.
+#[derive(Default)]
+pub struct GuestReply {
+    pub interfaces: Option<Vec<GuestInterface>>,
+    pub judgement: Option<Judgement>,
+    pub overdue: bool,
+}
+
+impl Observed {
+    /// Drops what a call may have changed.
+    pub fn forget_after(&mut self, op: &Op) {
+        // An upload leaves the VM alone, and the change that follows it carries the config's digest.
+        let vm = self.vm.take().filter(|_| matches!(op, Op::Upload(_)));
+        *self = Self {
+            inventory: self.inventory.take(),
+            guest_reply: self.guest_reply.take(),
+            vm,
+            ..Self::default()
+        };
+    }
+
+    pub fn forget_if_old(&mut self, now: Timestamp) {
+        if self.vm.take_if(|(at, _)| between(*at, now) > LIVE_FOR).is_some() {
+            self.is_running = None;
+        }
+    }
+}

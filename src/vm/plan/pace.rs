@@ -1,0 +1,45 @@
+//! When a machine last asked and when it may try again. The planner reads this only to space its calls out, so
+//! losing it in a restart costs a call and never changes a decision.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{
+    api::State,
+    time::{after, back_off},
+};
+
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default)]
+pub struct Pace {
+    pub retry: Option<Retry>,
+    /// When the VM's presence was last read live.
+    pub verified_at: Option<Timestamp>,
+    /// When the guest was last asked anything.
+    pub polled_at: Option<Timestamp>,
+    /// When all the evidence was last gathered from the guest.
+    pub thorough_at: Option<Timestamp>,
+    /// The guest agent answered the last call.
+    pub heard: bool,
+    /// The guest has been asked since its Node appeared.
+    pub polled_with_node: bool,
+}
+
+/// The back-off after calls have failed in a way that may pass.
+#[derive(Clone, Debug)]
+pub struct Retry {
+    pub state: State,
+    pub retry_at: Timestamp,
+    count: u32,
+}
+
+impl Pace {
+    pub fn retry_later(&mut self, state: State, now: Timestamp) {
+        let count = self.retry.as_ref().map_or(0, |retry| retry.count).saturating_add(1);
+        self.retry =
+            Some(Retry { state, retry_at: after(now, back_off(count, FIRST_RETRY, SLOWEST_RETRY)), count });
+    }
+}

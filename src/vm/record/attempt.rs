@@ -1,0 +1,155 @@
+//! The part of the record that describes one try at a VM, from its placement to its removal.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Boot, Op, Presence, Request, Seeds, Share, is_default};
+use crate::{
+    datacenter::Reservation,
+    proxmox::{VmRef, Volid},
+    vm::spec::network::StaticAddress,
+};
+
+/// One try at a VM, under one VMID.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    #[serde(flatten)]
+    pub at: VmRef,
+    pub placed_at: Timestamp,
+    /// What the VM is made from. `None` for a VM that was found by its marker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    pub share: Share,
+    /// The static addresses that the guest is given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leases: Vec<StaticAddress>,
+    /// The call under way. It is stored before the call is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Request>,
+    /// A request whose answer was lost may still take effect until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt_until: Option<Timestamp>,
+    /// Some request to make the VM ended in a way we did not see, so an unmarked stub may be ours.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unaccounted: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stage: Stage,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seeds: Seeds,
+    /// Proxmox's error, if the last start failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_error: Option<String>,
+    /// The tags that we put on the VM, as opposed to those it has from elsewhere.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot: Option<Boot>,
+    /// Set once the attempt is given up. What it made is then removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub discard: Option<Discard>,
+    /// When the guest was asked to shut down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shutdown_at: Option<Timestamp>,
+    /// When a stop last succeeded. Under HA that only means that it is queued.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_at: Option<Timestamp>,
+    /// A task that was making a disk died or ended unseen, and may have left one that the config does not name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stray_disks: bool,
+    /// We have destroyed the VM, so whatever has its VMID now is not ours.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub destroyed: bool,
+}
+
+/// How far an attempt has come. It never goes back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stage {
+    #[default]
+    Placed,
+    Made,
+    Configured,
+    /// The seed is being attached, and every start so far has provably failed.
+    StartRequested,
+    /// The guest may have joined a cluster. From here only Cluster API replaces it.
+    MayHaveBooted,
+    Started,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Origin {
+    Template(VmRef),
+    Image { volume: Volid, storage: String },
+}
+
+/// Why an attempt was given up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Discard {
+    /// Another creator got the VMID first. That is no host's fault.
+    VmidTaken,
+    Failed(String),
+}
+
+impl Attempt {
+    pub fn new(
+        at: VmRef,
+        placed_at: Timestamp,
+        origin: Option<Origin>,
+        share: Share,
+        leases: Vec<StaticAddress>,
+    ) -> Self {
+        Self {
+            at,
+            placed_at,
+            origin,
+            share,
+            leases,
+            request: None,
+            doubt_until: None,
+            unaccounted: false,
+            stage: Stage::Placed,
+            seeds: Seeds::default(),
+            start_error: None,
+            tags: Vec::new(),
+            boot: None,
+            discard: None,
+            shutdown_at: None,
+            stopped_at: None,
+            stray_disks: false,
+            destroyed: false,
+        }
+    }
+
+    /// The VM's static addresses, then those that only its guest knows. It has none until it has booted.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        let Some(boot) = &self.boot else { return Vec::new() };
+        let fixed: Vec<_> = self.leases.iter().map(|given| given.address.addr()).collect();
+        fixed.iter().chain(boot.addresses.iter().filter(|ip| !fixed.contains(ip))).copied().collect()
+    }
+
+    pub fn reach(&mut self, stage: Stage) {
+        self.stage = self.stage.max(stage);
+    }
+
+    /// What the attempt holds of its host, for the placement of other machines.
+    pub(crate) fn reservation(&self) -> Reservation {
+        let (is_wanted, boot, request) = (self.discard.is_none(), self.boot.as_ref(), self.request.as_ref());
+        Reservation {
+            at: self.at.clone(),
+            share: self.share.clone(),
+            active: is_wanted && boot.is_none_or(|boot| boot.seen.presence == Presence::Running),
+            making: is_wanted && self.stage == Stage::Placed,
+            image: match &self.origin {
+                Some(Origin::Image { volume, .. }) => Some(volume.clone()),
+                _ => None,
+            },
+            downloading: request.is_some_and(|request| request.op == Op::Download),
+            task_host: request.and_then(|request| Some(request.task.as_ref()?.host())),
+            seen: boot.map(|boot| (boot.seen.clone(), boot.proved_at())),
+        }
+    }
+}

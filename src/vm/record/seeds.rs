@@ -1,0 +1,64 @@
+//! The part of the record that lists the machine's seed ISOs, and the names that they are stored under.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::is_default;
+use crate::proxmox::{Host, Vmid, Volid};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Seeds {
+    /// The seed that the VM should have attached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub current: Option<SeedVolume>,
+    /// Every other seed that may exist, from before its upload until after its deletion.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub litter: Vec<SeedVolume>,
+    /// Each upload gets a new name, so that a late one cannot overwrite a seed in use.
+    pub uploads: u32,
+    /// The bootstrap data is for Ignition. The seed without secrets depends on that, and is made when the data
+    /// may be gone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignition: bool,
+}
+
+impl Seeds {
+    /// Makes `seed` the current one, and lists the one before it for deletion.
+    pub fn replace(&mut self, seed: Option<SeedVolume>) {
+        self.litter.retain(|old| Some(old) != seed.as_ref());
+        self.litter.extend(std::mem::replace(&mut self.current, seed));
+    }
+
+    /// A seed that may still be on storage and holds the bootstrap data.
+    pub(crate) fn with_secrets(&self) -> Option<&SeedVolume> {
+        self.current.iter().chain(&self.litter).find(|seed| seed.has_secrets())
+    }
+
+    pub fn knows(&self, volume: &Volid) -> bool {
+        self.current.iter().chain(&self.litter).any(|seed| seed.volume == *volume)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeedVolume {
+    pub host: Host,
+    pub volume: Volid,
+}
+
+impl SeedVolume {
+    const CLEAN: &str = "-clean.iso";
+
+    pub fn file_name(uuid: Uuid, vmid: Vmid, upload: u32, secrets: bool) -> String {
+        format!("capve-{uuid}-{vmid}-{upload}{}", if secrets { ".iso" } else { Self::CLEAN })
+    }
+
+    /// The machine that `volume` is a seed of, if it is one.
+    pub fn owner_of(volume: &Volid) -> Option<Uuid> {
+        volume.file_name().strip_prefix("capve-")?.get(..uuid::fmt::Hyphenated::LENGTH)?.parse().ok()
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        !self.volume.as_str().ends_with(Self::CLEAN)
+    }
+}

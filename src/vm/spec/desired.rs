@@ -1,0 +1,195 @@
+//! What a machine should be: its spec, its cluster's, and what Cluster API says of it, with defaults filled in.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use secrecy::SecretSlice;
+
+use super::{
+    hardware::Hardware,
+    network::{Network, StaticAddress},
+    source::Source,
+};
+use crate::{
+    api::{
+        PveClusterSpec, PveMachineSpec, State,
+        machine::{BootstrapCheck, Timeouts},
+        names::Name,
+        units::Span,
+    },
+    proxmox::Host,
+};
+
+const DEFAULT_VMIDS: RangeInclusive<u32> = 1000..=999_999;
+const DEFAULT_CREATE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+
+/// What a pass works towards.
+#[derive(Clone, Copy)]
+pub enum Goal<'a> {
+    Exist(&'a Desired, &'a BootInputs),
+    Gone,
+}
+
+/// What other providers must supply before a VM can be made. An error says why it is not there yet.
+pub struct BootInputs {
+    /// The bootstrap data.
+    pub data: Result<SecretSlice<u8>, State>,
+    /// The static addresses.
+    pub leases: Result<Vec<StaticAddress>, State>,
+}
+
+/// What Cluster API says of a machine.
+#[derive(Clone, Debug, Default)]
+pub struct Identity {
+    pub name: String,
+    /// Machines of one group are spread over hosts.
+    pub group: String,
+    pub kubernetes_version: Option<String>,
+    /// The failure domains that it may be in. Empty: any.
+    pub domains: Vec<String>,
+    pub node: Node,
+}
+
+/// Whether the machine has become a Kubernetes Node.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Node {
+    #[default]
+    Awaited,
+    Joined,
+    /// The VM is not meant to become a Node, as a load balancer's is not.
+    Never,
+}
+
+#[derive(Clone, Debug)]
+pub struct Desired {
+    pub identity: Identity,
+    pub hostname: String,
+    pub source: Source,
+    pub hardware: Hardware,
+    pub network: Network,
+    pub hosts: HostRules,
+    pub max_memory_percent: u64,
+    pub vmids: RangeInclusive<u32>,
+    pub resource_pool: Option<String>,
+    pub seed_storage: Option<String>,
+    pub region: Option<String>,
+    /// The VM's tags, in lower case, as Proxmox keeps them.
+    pub tags: Vec<String>,
+    pub install_agent: bool,
+    pub create_timeout: Duration,
+    pub bootstrap_timeout: Duration,
+    pub check: BootstrapCheck,
+}
+
+impl Desired {
+    pub fn new(
+        identity: Identity,
+        machine: &PveMachineSpec,
+        cluster: &PveClusterSpec,
+    ) -> Result<Self, State> {
+        let settings = &machine.settings;
+        let source = Source::new(machine).map_err(State::invalid)?;
+        let from_image = matches!(source, Source::Image(_));
+        let Timeouts { create, bootstrap } = settings.timeouts.clone().unwrap_or_default();
+        Ok(Self {
+            hostname: hostname(&identity.name),
+            hardware: Hardware::new(settings, from_image).map_err(State::invalid)?,
+            network: Network::new(settings, cluster, from_image).map_err(State::invalid)?,
+            hosts: HostRules::new(&identity, &settings.hosts, cluster),
+            max_memory_percent: cluster
+                .placement
+                .as_ref()
+                .and_then(|rules| rules.max_memory_percent)
+                .unwrap_or(100)
+                .into(),
+            vmids: settings
+                .vmid_range
+                .or(cluster.vmid_range)
+                .map_or(DEFAULT_VMIDS, |range| range.start..=range.end),
+            resource_pool: settings
+                .resource_pool
+                .as_ref()
+                .or(cluster.resource_pool.as_ref())
+                .map(ToString::to_string),
+            seed_storage: cluster.seed_storage.as_ref().map(Name::to_string),
+            region: cluster.region.as_ref().map(Name::to_string),
+            tags: settings.tags.iter().map(|tag| tag.as_str().to_ascii_lowercase()).collect(),
+            install_agent: settings.install_guest_agent.unwrap_or(from_image),
+            create_timeout: timeout("create", create, DEFAULT_CREATE_TIMEOUT)?,
+            bootstrap_timeout: timeout("bootstrap", bootstrap, DEFAULT_BOOTSTRAP_TIMEOUT)?,
+            check: settings.bootstrap_check.unwrap_or_default(),
+            source,
+            identity,
+        })
+    }
+
+    pub fn has_node(&self) -> bool {
+        self.identity.node == Node::Joined
+    }
+}
+
+fn timeout(field: &str, given: Option<Span>, default: Duration) -> Result<Duration, State> {
+    given
+        .map_or(Ok(default), |span| span.duration())
+        .map_err(|mend| State::invalid(format!("timeouts.{field} {mend}")))
+}
+
+/// An object's name as one DNS label. A long one keeps its end, where Cluster API puts what is unique.
+pub(crate) fn hostname(name: &str) -> String {
+    const MAX: usize = 63;
+    const TAIL: usize = 20;
+    let label = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    match label.len() {
+        length if length > MAX => format!("{}{}", &label[..MAX - TAIL], &label[length - TAIL..]),
+        _ => label,
+    }
+}
+
+/// Which hosts a VM may be placed on.
+#[derive(Clone, Debug, Default)]
+pub struct HostRules {
+    /// The lists that a host must be in, each with the field that it comes from.
+    pub lists: Vec<(String, Vec<Name>)>,
+    /// The failure domains that the VM may be in, with their hosts.
+    domains: Vec<(String, Vec<Name>)>,
+}
+
+impl HostRules {
+    fn new(identity: &Identity, machine_hosts: &[Name], cluster: &PveClusterSpec) -> Self {
+        let wanted = |name: &String| identity.domains.is_empty() || identity.domains.contains(name);
+        let domains = cluster.failure_domains.iter().filter(|domain| wanted(&domain.name));
+        let domains: Vec<_> = domains.map(|domain| (domain.name.clone(), domain.hosts.clone())).collect();
+        let given = [("the PveCluster's hosts", &cluster.hosts[..]), ("the machine's hosts", machine_hosts)];
+        let given = given.into_iter().filter(|(_, hosts)| !hosts.is_empty());
+        let mut lists: Vec<_> = given.map(|(field, hosts)| (field.to_owned(), hosts.to_vec())).collect();
+        if !identity.domains.is_empty() {
+            let field = format!("the PveCluster's failure domain {}", identity.domains.join(" or "));
+            lists.push((field, domains.iter().flat_map(|(_, hosts)| hosts.clone()).collect()));
+        }
+        Self { lists, domains }
+    }
+
+    pub fn allow(&self, host: &Host) -> bool {
+        self.lists.iter().all(|(_, hosts)| names(hosts, host))
+    }
+
+    pub fn domain_of(&self, host: &Host) -> Option<&str> {
+        self.domains.iter().find(|(_, hosts)| names(hosts, host)).map(|(name, _)| name.as_str())
+    }
+}
+
+fn names(list: &[Name], host: &Host) -> bool {
+    list.iter().any(|name| name.as_str().eq_ignore_ascii_case(host.as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_object_name_makes_a_hostname() {
+        assert_eq!(hostname("prod.eu-md-0-abcde"), "prod-eu-md-0-abcde");
+        let long = hostname(&format!("{}-x7k2p", "a".repeat(200)));
+        assert!(long.len() == 63 && long.ends_with("-x7k2p"), "{long}");
+    }
+}

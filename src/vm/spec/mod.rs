@@ -1,0 +1,9 @@
+//! A machine's spec, checked once and put in the terms that the planner uses. No I/O.
+//!
+//! [`desired`] is the whole; the other files each check one part of it, and say which Proxmox config gives a VM
+//! that part.
+
+pub(crate) mod desired;
+pub(crate) mod hardware;
+pub(crate) mod network;
+pub(crate) mod source;
