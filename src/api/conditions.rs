@@ -93,6 +93,8 @@ pub enum Reason {
 
     /// The management cluster's API server refused or failed a request of ours.
     KubernetesError,
+    /// DHCP has given a control-plane machine another address, on which it does not work.
+    AddressChanged,
 }
 
 impl Reason {

@@ -105,8 +105,9 @@ pub(super) fn for_cause(cause: Cause) -> Option<&'static str> {
              has this machine's providerID."
         }
         AgentUnreachable => {
-            "If the VM is past booting, open its console: qemu-guest-agent is not installed or enabled, or the boot \
-             hangs before it starts (a bootcmd, or a wait for the network)."
+            "If the VM is past booting, open its console: qemu-guest-agent is not installed or enabled, the guest \
+             has no DHCP, DNS or package mirror to install it with, or the boot hangs before it starts (a bootcmd, \
+             or a wait for the network)."
         }
         AgentBlocked => {
             "Allow guest-file-open, guest-file-read and guest-file-close in the image's agent settings \

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, Resource};
 use serde::{Deserialize, Serialize};
 
-use crate::api::cluster::Endpoint;
+use crate::api::{cluster::Endpoint, conditions::find};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -111,6 +111,15 @@ pub struct V1Beta1Failure {
 impl Machine {
     pub fn failure_message(&self) -> Option<&str> {
         self.status.as_ref()?.deprecated.v1beta1.failure_message.as_deref()
+    }
+
+    /// Whether its Node is Ready, and its control-plane provider finds no fault with etcd or the API server on it.
+    pub(crate) fn is_healthy(&self) -> bool {
+        let holds = |kind| find(self.conditions(), kind).map(|condition| condition.status == "True");
+        holds("NodeReady") == Some(true)
+            && ["EtcdMemberHealthy", "EtcdPodHealthy", "APIServerPodHealthy"]
+                .into_iter()
+                .all(|kind| holds(kind) != Some(false))
     }
 
     pub fn has_node(&self) -> bool {

@@ -123,7 +123,10 @@ impl Args {
 }
 
 fn start_log(format: LogFormat) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,capve=info"));
+    // kube logs each failed connection as an error, also those to a workload cluster that is still booting. Whoever
+    // made the request reports the failures that matter.
+    let default = "warn,capve=info,kube_client::client::builder=off";
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
     let log =
         tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
     match format {

@@ -64,7 +64,8 @@ impl Situation<'_> {
 
     pub fn failure(&self) -> Option<Failure> {
         let boot = self.record.boot();
-        let is_proved = boot.is_some_and(|boot| boot.verdict() == Verdict::Failed);
+        let is_proved =
+            boot.is_some_and(|boot| boot.verdict() == Verdict::Failed) || self.address_changed().is_some();
         let is_late = self.bootstrapped().reason == Reason::BootstrapTimedOut;
         (is_proved || is_late || self.rest.beyond_repair).then(|| Failure {
             state: self.ready(),
@@ -73,14 +74,46 @@ impl Situation<'_> {
         })
     }
 
+    /// Says so if the bootstrap data has served, and something keeps its secrets from being taken off storage.
+    pub(crate) fn secrets_left(&self) -> Option<String> {
+        let (attempt, boot) = (self.record.vm.as_ref()?, self.record.boot()?);
+        let desired = self.desired?;
+        let seed = attempt.seeds.with_secrets().filter(|_| !boot.needs_data(desired))?;
+        let obstacle = match (&self.rest.state, &boot.seen.lock) {
+            (Some(state), _) => state.detail.clone(),
+            (None, Some(lock)) => format!("{} is locked ({lock})", attempt.at),
+            (None, None) if boot.seen.presence == Presence::HostDown => "the host is offline".into(),
+            (None, None) => return None,
+        };
+        Some(format!(
+            "the seed {} still holds the bootstrap secrets, and capve keeps trying: {obstacle}",
+            seed.volume
+        ))
+    }
+
+    fn address_changed(&self) -> Option<State> {
+        let boot = self.record.boot().filter(|boot| boot.seen.presence == Presence::Running)?;
+        let (lost, mac) = (boot.fatally_lost_address()?, boot.macs.first()?);
+        let now: Vec<_> = boot.addresses.iter().map(ToString::to_string).collect();
+        let detail = format!(
+            "the guest has {} in place of {lost}, to which its control plane is bound. Reserve {lost} for {mac} in \
+             the DHCP server and reboot the guest, or let the Machine be replaced",
+            now.join(" and ")
+        );
+        Some(State::new(Reason::AddressChanged, detail))
+    }
+
     fn ready(&self) -> State {
         let (provisioned, bootstrapped) = (self.provisioned(), self.bootstrapped());
         match &self.rest.state {
             _ if self.deleting => provisioned,
             _ if bootstrapped.reason == Reason::BootstrapFailed => bootstrapped,
             _ if !provisioned.reason.is_true() => provisioned,
+            _ if let Some(state) = self.address_changed() => state,
             // A bootstrapped machine stays Ready through an outage, or every rollout would stall.
-            _ if bootstrapped.reason.is_true() => Reason::Ready.into(),
+            _ if bootstrapped.reason.is_true() => {
+                State::new(Reason::Ready, self.secrets_left().unwrap_or_default())
+            }
             Some(trouble) if bootstrapped.reason == Reason::WaitingForBootstrap => trouble.clone(),
             _ => bootstrapped,
         }
@@ -97,10 +130,8 @@ impl Situation<'_> {
         match boot.seen.presence {
             Presence::Running => {
                 let lock = boot.seen.lock.as_ref().map(|lock| format!("{at} is locked ({lock})"));
-                State::new(
-                    Reason::VMRunning,
-                    waiting.map(|state| state.to_string()).or(lock).unwrap_or_default(),
-                )
+                let remark = self.secrets_left().or(waiting.map(|state| state.to_string())).or(lock);
+                State::new(Reason::VMRunning, remark.unwrap_or_default())
             }
             Presence::Stopped => State::new(
                 Reason::VMStopped,

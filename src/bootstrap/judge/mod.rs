@@ -2,6 +2,8 @@
 
 mod finished;
 
+use std::time::Duration;
+
 use super::cloud_init::Outcome;
 use super::diagnosis::Diagnosis;
 use super::evidence::{Evidence, File, Subject, Witness};
@@ -15,6 +17,11 @@ use crate::api::report::{Cause, Report, Verdict};
 
 /// The same for every look at a healthy guest, so that the status does not change with each.
 const RUNNING: &str = "the guest is up, and its bootstrap has not finished";
+const SILENT: &str = "waiting for the guest agent to answer";
+/// A stock image installs its agent at first boot, so a guest without a network can never tell us of that.
+const STILL_SILENT: &str = "waiting for the guest agent to answer. A guest that installs its agent at first boot \
+    stays silent without DHCP, DNS or a package mirror: check its bridge and VLAN, and open the VM's console";
+const LONG_SILENCE: Duration = Duration::from_secs(4 * 60);
 /// In seconds. Stands in for the deadline of a VM that has none.
 const LONG_UPTIME: f64 = 20.0 * 60.0;
 
@@ -136,7 +143,9 @@ impl Case<'_> {
     fn unseen(&self, obstacle: &GuestError) -> Ruling {
         let (verdict, cause) = match obstacle {
             GuestError::Silent(_) if !self.wants_explanation() && !self.subject.node_joined => {
-                return (Pending, Finding::plain("waiting for the guest agent to answer"));
+                let is_late = self.subject.witness.boot_id.is_none()
+                    && self.subject.running_for.is_some_and(|time| time >= LONG_SILENCE);
+                return (Pending, Finding::plain(if is_late { STILL_SILENT } else { SILENT }));
             }
             // It has answered before, and a control-plane join can still fail after its Node has come.
             GuestError::Silent(_) if self.subject.witness.boot_id.is_some() && !self.subject.overdue => {

@@ -80,6 +80,8 @@ impl Owners {
                 .or_else(|| self.spec().version.clone()),
             domains,
             node: if has_node { Node::Joined } else { Node::Awaited },
+            is_control_plane: self.is_control_plane(),
+            is_healthy: self.machine.is_healthy(),
         }
     }
 }

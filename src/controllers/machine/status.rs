@@ -5,7 +5,9 @@ use uuid::Uuid;
 use super::{Findings, UNWATCHED};
 use crate::{
     api::{
-        ConditionType, PveMachine, PveMachineStatus, Reason, State, conditions::Conditions, machine::VmStatus,
+        ConditionType, PveMachine, PveMachineStatus, Reason, State,
+        conditions::{Conditions, find},
+        machine::VmStatus,
     },
     controllers::shared::{
         Context, Next, Result,
@@ -63,7 +65,16 @@ pub(super) async fn write(
     let record = record_of(machine).ok().flatten().unwrap_or_else(|| Record::new(key(machine), Uuid::nil()));
     let situation = situation(context, machine, &record, findings.desired.as_ref(), &rest);
     let remark = findings.node.as_ref().and_then(|(_, fate)| fate.remark());
-    update(context, machine, |status| situation.write(status, generation, remark)).await
+    let (secrets_left, before) = (situation.secrets_left(), provisioned_message(machine));
+    update(context, machine, |status| situation.write(status, generation, remark)).await?;
+    if let Some(note) = secrets_left.filter(|_| provisioned_message(machine) != before) {
+        context.events.warning(machine, "SeedNotRemoved", &note).await;
+    }
+    Ok(())
+}
+
+fn provisioned_message(machine: &PveMachine) -> Option<String> {
+    Some(find(&machine.status.as_ref()?.conditions, ConditionType::VmProvisioned)?.message.clone())
 }
 
 pub fn situation<'a>(

@@ -166,6 +166,8 @@ fn candidates(nodes: &[Node]) -> HashMap<Uuid, Candidate> {
 mod tests {
     use serde_json::{Value, from_value};
 
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Flow, LATER, Last, Planner, Query, idle, locked, need, params, rest};
 use crate::{
-    api::{Reason, machine::BootstrapCheck},
+    api::Reason,
     datacenter::Vm,
     time::after,
     vm::{
@@ -60,17 +60,17 @@ impl<'a> Planner<'a> {
             Ownership::Undetermined(state) => return rest(state, LATER),
         };
         self.note_boot(attempt, |boot| {
+            let is_running = seen.presence == Presence::Running;
+            let is_new_run =
+                is_running && !is_trusted && snapshot.started_after(&attempt.at, boot.proved_at());
+            if is_new_run {
+                boot.proved_at = self.observed.vm.as_ref().map(|(at, _)| *at);
+            }
             // DHCP may give a restarted guest another address.
-            if seen.presence == Presence::Running && boot.seen.presence != Presence::Running {
+            if is_new_run || (is_running && boot.seen.presence != Presence::Running) {
                 boot.readdress_until = Some(after(self.now, super::verdict::READDRESS_FOR));
             }
             boot.seen = seen;
-            if !is_trusted
-                && boot.seen.presence == Presence::Running
-                && snapshot.started_after(&attempt.at, boot.proved_at())
-            {
-                boot.proved_at = self.observed.vm.as_ref().map(|(at, _)| *at);
-            }
         })
     }
 
@@ -89,11 +89,8 @@ impl<'a> Planner<'a> {
     }
 
     fn remove_secrets(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Flow {
-        let has_served = boot.verdict().is_final()
-            || boot.accepted
-            || (desired.has_node() && (boot.timed_out || desired.check == BootstrapCheck::None));
         let seeds = &attempt.seeds;
-        if !has_served
+        if boot.needs_data(desired)
             || (seeds.litter.is_empty() && !seeds.current.as_ref().is_some_and(SeedVolume::has_secrets))
         {
             return Continue(());
@@ -133,6 +130,7 @@ pub(super) fn first_boot(vm: &Vm, now: Timestamp) -> Boot {
         timed_out: false,
         proved_at: None,
         had_node: false,
+        lost_address: None,
     }
 }
 

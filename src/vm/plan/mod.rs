@@ -4,6 +4,7 @@
 //! and lets the next go on, or breaks with the one [`Step`] that it needs, which `?` hands up. Every pass starts from
 //! the top, so a crash after any step is no special case.
 
+mod address;
 mod booted;
 mod create;
 mod observed;

@@ -4,7 +4,7 @@ use std::{ops::ControlFlow::Continue, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Flow, GuestQuery, GuestReply, Planner, Query, need};
+use super::{Flow, GuestQuery, GuestReply, Planner, Query, address, need};
 use crate::{
     api::{machine::BootstrapCheck, report::Verdict},
     bootstrap::Depth,
@@ -61,20 +61,20 @@ impl Planner<'_> {
         }
         let lacks_addresses = boot.addresses.is_empty() && attempt.leases.is_empty() && !overdue;
         let wants_addresses = lacks_addresses || boot.readdress_until.is_some_and(|until| self.now < until);
-        if !wants_verdict && !wants_addresses {
-            return Continue(at_deadline);
-        }
+        let is_watched = address::is_watched(desired, attempt, boot);
+        let pause = match (wants_verdict || wants_addresses, is_watched) {
+            (true, _) => self.pause(boot, wants_verdict),
+            (false, true) => address::POLL_EVERY,
+            (false, false) => return Continue(at_deadline),
+        };
         let has_news = wants_verdict && desired.has_node() && !self.pace.polled_with_node;
-        let due = self
-            .pace
-            .polled_at
-            .filter(|_| !has_news)
-            .map(|last| after(last, self.pause(boot, wants_verdict)));
+        let due = self.pace.polled_at.filter(|_| !has_news).map(|last| after(last, pause));
         if due.is_none_or(|due| due <= self.now) {
             let is_due = |last: Timestamp| between(last, self.now) >= THOROUGH_POLL_EVERY;
             let is_thorough = has_news || overdue || is_due(self.pace.thorough_at.unwrap_or(boot.at));
             let depth = wants_verdict.then_some(if is_thorough { Depth::Thorough } else { Depth::Glance });
-            let query = GuestQuery { vm: attempt.at.clone(), addresses: wants_addresses, depth, overdue };
+            let addresses = wants_addresses || !wants_verdict;
+            let query = GuestQuery { vm: attempt.at.clone(), addresses, depth, overdue };
             need(self.observed.guest_reply.as_ref(), || Query::Guest(query))?;
         }
         // With nothing due, a call to the guest is waiting its turn, and wakes the machine when it ends.
@@ -97,6 +97,9 @@ impl Planner<'_> {
         let addresses =
             reply.interfaces.as_ref().map(|found| desired.network.own_addresses(&boot.macs, found));
         if let Some(addresses) = addresses.filter(|addresses| !addresses.is_empty()) {
+            if address::is_watched(desired, attempt, boot) {
+                new.lost_address = address::loss(boot, &addresses, desired.identity.is_healthy, self.now);
+            }
             (new.addresses, new.readdress_until) = (addresses, None);
         }
         if let Some(judgement) = reply.judgement.as_ref().filter(|_| !boot.verdict().is_final()) {
@@ -107,8 +110,10 @@ impl Planner<'_> {
             new.timed_out = reply.overdue && !verdict.is_final() && !new.accepted;
             (new.report, new.witness) = (Some(judgement.report.clone()), judgement.witness.clone());
         }
-        // A verdict or a time-out decides the machine's fate, so a live read must first prove the VM ours.
-        let fate = |boot: &Boot| (boot.verdict().is_final(), boot.accepted, boot.timed_out);
+        // Before anything decides the machine's fate, a live read must prove the VM ours.
+        let fate = |boot: &Boot| {
+            (boot.verdict().is_final(), boot.accepted, boot.timed_out, boot.fatally_lost_address())
+        };
         if fate(&new) != fate(boot) {
             self.proved(attempt)?;
         }

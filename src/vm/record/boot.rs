@@ -7,8 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Seen, is_default};
 use crate::{
-    api::report::{Report, Verdict},
+    api::{
+        machine::BootstrapCheck,
+        report::{Report, Verdict},
+    },
     bootstrap::Witness,
+    vm::spec::desired::Desired,
 };
 
 /// What is known of a VM that has started.
@@ -42,12 +46,36 @@ pub struct Boot {
     /// The machine had a Node before it had a verdict. During a move the Machine's nodeRef is briefly empty.
     #[serde(default, skip_serializing_if = "is_default")]
     pub had_node: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_address: Option<LostAddress>,
+}
+
+/// The DHCP address that a control-plane machine was set up with, and no longer has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LostAddress {
+    pub address: IpAddr,
+    pub since: Timestamp,
+    /// The address has stayed away, and Cluster API finds the machine unhealthy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_fatal: bool,
 }
 
 impl Boot {
     /// When the VM's present run was first known to be ours.
     pub fn proved_at(&self) -> Timestamp {
         self.proved_at.unwrap_or(self.at)
+    }
+
+    /// Whether the guest may still need its bootstrap data. Once it does not, the seed's secrets leave storage.
+    pub(crate) fn needs_data(&self, desired: &Desired) -> bool {
+        let node_decides = self.timed_out || desired.check == BootstrapCheck::None;
+        !(self.verdict().is_final() || self.accepted || (node_decides && desired.has_node()))
+    }
+
+    /// The address that the machine has died of losing, if it has.
+    pub(crate) fn fatally_lost_address(&self) -> Option<IpAddr> {
+        self.lost_address.as_ref().filter(|lost| lost.is_fatal).map(|lost| lost.address)
     }
 
     pub fn verdict(&self) -> Verdict {

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 pub use self::{
     attempt::{Attempt, Discard, Origin, Stage},
-    boot::Boot,
+    boot::{Boot, LostAddress},
     request::{Op, Request},
     seeds::{SeedVolume, Seeds},
 };
@@ -171,7 +171,8 @@ mod tests {
                 "at": "2026-01-01T00:02:00Z", "seen": {"presence": "Running", "name": "m", "lock": "backup", "ha": "started"},
                 "macs": ["bc:24:11:00:00:01"], "addresses": ["192.0.2.5"], "readdressUntil": "2026-01-01T00:09:00Z",
                 "report": {"verdict": "Succeeded", "message": "done"}, "accepted": true, "timedOut": true,
-                "provedAt": "2026-01-01T00:02:30Z", "hadNode": true, "witness": {"bootId": "b", "troubled": true}
+                "provedAt": "2026-01-01T00:02:30Z", "hadNode": true, "witness": {"bootId": "b", "troubled": true},
+                "lostAddress": {"address": "192.0.2.4", "since": "2026-01-01T00:03:30Z", "isFatal": true}
             },
             "discard": {"failed": "why"}, "shutdownAt": "2026-01-01T00:04:00Z",
             "stoppedAt": "2026-01-01T00:05:00Z", "strayDisks": true, "destroyed": true

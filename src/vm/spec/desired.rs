@@ -48,6 +48,9 @@ pub struct Identity {
     /// The failure domains that it may be in. Empty: any.
     pub domains: Vec<String>,
     pub node: Node,
+    pub is_control_plane: bool,
+    /// Cluster API finds its Node, and any control plane on it, in good order.
+    pub is_healthy: bool,
 }
 
 /// Whether the machine has become a Kubernetes Node.

@@ -1,7 +1,7 @@
 //! The managed load balancer. The referee sees to it that there are never two, and that each has the endpoint.
 
 use capve::api::{PveCluster, PveMachine};
-use pve_sim::{Fault, Outcome, Script, Timings, World};
+use pve_sim::{Fault, Outcome, Rule, Script, Timings, World};
 use serde_json::json;
 
 use super::{clones, cluster_in};
@@ -78,7 +78,7 @@ async fn neither_an_outage_of_proxmox_nor_a_move_replaces_it() {
     rig.sim.set_quorum(false);
     rig.run_for(mins(15)).await;
     rig.sim.set_quorum(true);
-    rig.sim.inject(pve_sim::Rule::on("*", "/nodes/**"), Fault::refuse(500, "ipcc_send_rec[1] failed"));
+    rig.sim.inject(Rule::on("*", "/nodes/**"), Fault::refuse(500, "ipcc_send_rec[1] failed"));
     rig.run_for(mins(15)).await;
     rig.sim.clear_faults();
 
@@ -87,4 +87,49 @@ async fn neither_an_outage_of_proxmox_nor_a_move_replaces_it() {
     assert!(!rig.try_run_until(mins(1), |rig| rig.backends("c").is_empty()).await);
     rig.settle().await;
     assert_eq!((rig.vms_made("c-lb"), failures(&rig)), (1, Vec::new()));
+}
+
+async fn cluster_says(rig: &Rig, reason: &str, words: &str) {
+    rig.run_until(mins(1), |rig| {
+        let condition = rig.condition::<PveCluster>("c", "LoadBalancerReady").unwrap();
+        condition.status == "False" && condition.reason == reason && condition.message.contains(words)
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_serves_but_cannot_be_managed_is_not_ready_and_not_replaced() {
+    for (status, refusal, reason, words) in [
+        (
+            403,
+            "Permission check failed (/vms/100, VM.GuestAgent.Unrestricted)",
+            "PermissionDenied",
+            "Unrestricted",
+        ),
+        (596, "Broken pipe", "LoadBalancerUnmanageable", "does not run in the guest"),
+        (500, "QEMU guest agent is not running", "LoadBalancerUnmanageable", "accepts connections"),
+    ] {
+        let rig = balanced();
+        rig.settle().await;
+        rig.sim.inject(Rule::on("POST", "/nodes/*/qemu/*/agent/exec"), Fault::refuse(status, refusal));
+        cluster_says(&rig, reason, words).await;
+        rig.run_for(mins(10)).await;
+        cluster_says(&rig, reason, words).await;
+
+        rig.sim.clear_faults();
+        rig.settle().await;
+        assert_eq!((rig.vms_made("c-lb"), failures(&rig)), (1, Vec::new()), "{refusal}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_whose_agent_is_silent_and_whose_port_is_closed_is_replaced() {
+    let rig = balanced();
+    rig.settle().await;
+    let agent = format!("/nodes/*/qemu/{}/agent/**", rig.vm("c-lb").unwrap().vmid);
+    rig.sim.inject(Rule::on("*", &agent), Fault::refuse(500, "QEMU guest agent is not running"));
+    rig.stop_haproxy("c");
+    cluster_says(&rig, "LoadBalancerNotServing", "agent").await;
+    rig.settle().await;
+    assert_eq!((rig.vms_made("c-lb"), failures(&rig)), (2, vec!["LoadBalancerNotServing".to_owned()]));
 }

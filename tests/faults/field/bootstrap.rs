@@ -4,7 +4,7 @@ use capve::{
     api::{PveCluster, PveMachine, report::Verdict},
     capi::Machine,
 };
-use pve_sim::{Agent, KUBEADM_ERROR, Outcome, Script};
+use pve_sim::{Agent, Fault, KUBEADM_ERROR, Outcome, Rule, Script};
 use serde_json::json;
 
 use super::cluster;
@@ -145,4 +145,37 @@ async fn a_flatcar_guest_that_found_no_config_gets_a_hint_about_the_image() {
     rig.add_machine("c", "m", json!({"onFailure": "Keep", "timeouts": {"bootstrap": "2m"}}));
     rig.says(mins(4), "m", "BootstrapTimedOut", &[]).await;
     assert!(json!(report(&rig, "m"))["hint"].text().contains("proxmoxve"), "{:?}", report(&rig, "m"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seed_whose_secrets_cannot_be_removed_is_named() {
+    let upload = Rule::on("POST", "/nodes/*/storage/*/upload");
+    let deletion = Rule::on("DELETE", "/nodes/*/storage/*/content/**");
+    for rule in [upload, deletion] {
+        let rig = cluster();
+        rig.set_guests(|_| Script::default().delays(secs(20), secs(20)));
+        rig.add_machine("c", "m", template());
+        rig.says(mins(1), "m", "WaitingForBootstrap", &[]).await;
+        let seed = rig.seeds().remove(0);
+        rig.sim.inject(rule, Fault::refuse(500, "Read-only file system"));
+        rig.says(mins(2), "m", "Ready", &[&seed, "still holds the bootstrap secrets", "Read-only"]).await;
+        rig.run_for(secs(1)).await;
+        assert!(
+            rig.events("m").iter().any(|event| event.reason == "SeedNotRemoved" && event.kind == "Warning")
+        );
+
+        rig.sim.clear_faults();
+        rig.settle().await;
+        assert_eq!(rig.message("m"), "");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guest_that_stays_silent_gets_a_hint_long_before_its_deadline() {
+    let rig = cluster();
+    rig.set_guests(|_| Script::new(Outcome::Hangs).agent(Agent::Absent));
+    rig.add_machine("c", "m", image());
+    rig.says(mins(1), "m", "WaitingForBootstrap", &["guest agent"]).await;
+    assert!(!rig.message("m").contains("DNS"));
+    rig.says(mins(5), "m", "WaitingForBootstrap", &["DHCP, DNS or a package mirror"]).await;
 }

@@ -5,6 +5,7 @@ mod balancer;
 mod bootstrap;
 mod drift;
 mod identity;
+mod kubernetes;
 mod network;
 mod placement;
 mod recovery;

@@ -1,8 +1,8 @@
 //! Addresses, from DHCP and from pools.
 
 use capve::{
-    api::{PveCluster, PveMachine},
-    capi::IpAddressClaim,
+    api::{ABANDON_ANNOTATION, PveCluster, PveMachine},
+    capi::{IpAddressClaim, Machine, MachineHealthCheck},
 };
 use pve_sim::Script;
 use serde_json::{Value, json};
@@ -64,4 +64,98 @@ async fn an_exhausted_pool_is_named_and_gets_no_vm() {
     rig.delete_cluster("c");
     rig.assert_nothing_is_left().await;
     assert_eq!(rig.vms_made("m"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn claims_get_their_owners_back_after_a_restore() {
+    let rig = cluster_in(world(), json!({"controlPlaneEndpointFromPool": from_pool("vips")}));
+    rig.settled("m", on_pool("lan")).await;
+    rig.crash();
+    for claim in rig.kube.all_json::<IpAddressClaim>() {
+        rig.kube.patch::<IpAddressClaim>(&claim.id(), json!({"metadata": {"ownerReferences": null}}));
+    }
+    rig.lose_status();
+    rig.settle().await;
+
+    let claims = rig.kube.all_json::<IpAddressClaim>();
+    let owners: Vec<_> = claims.iter().flat_map(|claim| claim.owners()).map(|it| it["kind"].text()).collect();
+    assert_eq!(owners, ["PveCluster", "PveMachine"]);
+    assert!(rig.has_told("c", "had lost its owner") && rig.has_told("m", "had lost its owner"));
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_claim_of_an_abandoned_load_balancer_stays_and_says_why() {
+    let spec = json!({
+        "controlPlaneEndpointFromPool": from_pool("vips"),
+        "loadBalancer": {"machine": merged(template(), &json!({"hosts": ["pve2"]}))},
+    });
+    let rig = cluster_in(world(), spec);
+    let vm = rig.ready_vm("c-lb").await;
+    rig.sim.host_off("pve2").unwrap();
+    rig.kube.patch::<PveMachine>("c-lb", json!({"metadata": {"annotations": {ABANDON_ANNOTATION: "true"}}}));
+    rig.delete_cluster("c");
+    rig.run_until(mins(5), |rig| !rig.kube.exists::<PveCluster>("c")).await;
+    rig.run_for(mins(1)).await;
+
+    let [claim] = &rig.kube.all_json::<IpAddressClaim>()[..] else { rig.fail("one claim is left") };
+    let vm_named = claim.annotation(capve::api::ABANDONED_VM_ANNOTATION).unwrap();
+    assert!(vm_named.contains(&vm.vmid.to_string()) && claim.finalizers().is_empty(), "{claim}");
+    assert!(rig.has_told("c", &format!("kubectl -n default delete ipaddressclaim {}", claim.name())));
+}
+
+/// A control-plane machine and a worker, both of which DHCP then gives another address.
+async fn renumbered() -> (Rig, String) {
+    let rig = cluster();
+    rig.add_control_plane("c", "cp", template());
+    rig.settled("worker", template()).await;
+    rig.forget_nodes();
+    let first = ips(&rig, "cp").remove(0);
+    rig.change_lease(&first, "198.18.9.9");
+    rig.change_lease(&ips(&rig, "worker")[0], "198.18.9.10");
+    (rig, first)
+}
+
+fn set_health(rig: &Rig, machine: &str, etcd: &str) {
+    let condition = |kind, status| json!({"type": kind, "status": status, "reason": "Seen", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let conditions = [condition("NodeReady", "True"), condition("EtcdMemberHealthy", etcd)];
+    rig.kube.patch::<Machine>(machine, json!({"status": {"conditions": conditions}}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_control_plane_machine_that_dies_on_a_new_dhcp_address_is_replaced() {
+    let (rig, first) = renumbered().await;
+    set_health(&rig, "cp", "Unknown");
+    let mac = rig.record("cp").unwrap().boot().unwrap().macs[0].clone();
+    rig.says(mins(4), "cp", "AddressChanged", &["has 198.18.9.9", &format!("Reserve {first} for {mac}")])
+        .await;
+    rig.ready_vm("cp-r1").await;
+
+    let failures = rig.kube.get::<PveCluster>("c").unwrap().status.unwrap().recent_failures;
+    assert_eq!((failures.len(), failures[0].reason.as_str()), (1, "AddressChanged"));
+    assert!(rig.is_ready("worker"));
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_control_plane_machine_recovers_when_its_address_is_back() {
+    let (rig, first) = renumbered().await;
+    rig.kube.delete::<MachineHealthCheck>("c");
+    rig.says(mins(4), "cp", "AddressChanged", &[]).await;
+    assert_eq!(ips(&rig, "cp"), ["198.18.9.9"]);
+
+    rig.change_lease(&first, &first);
+    rig.settle().await;
+    assert_eq!(ips(&rig, "cp"), [first]);
+    assert_eq!(rig.kube.json::<Machine>("cp").unwrap().annotation(capve::capi::REMEDIATE_ANNOTATION), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_control_plane_machine_that_survives_a_new_address_keeps_it() {
+    let (rig, _) = renumbered().await;
+    set_health(&rig, "cp", "True");
+    assert!(!rig.try_run_until(mins(15), |rig| !rig.is_ready("cp")).await);
+    set_health(&rig, "cp", "False");
+    assert!(!rig.try_run_until(mins(15), |rig| !rig.is_ready("cp")).await);
+    assert_eq!(ips(&rig, "cp"), ["198.18.9.9"]);
 }

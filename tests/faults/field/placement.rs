@@ -4,10 +4,11 @@ use capve::{
     api::{PveCluster, PveMachine},
     capi::Machine,
 };
-use pve_sim::{PciMapping, VmSpec};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use pve_sim::{Fault, Gate, PciMapping, VmSpec};
 use serde_json::json;
 
-use super::{cluster, cluster_in};
+use super::{clones, cluster, cluster_in};
 use crate::rig::*;
 
 async fn hosts_of<const N: usize>(rig: &Rig, machines: [&str; N]) -> [String; N] {
@@ -112,4 +113,50 @@ async fn a_gpu_is_attached_by_its_mapping_on_a_host_that_has_one_free() {
     rig.sim.stop_vm(200).unwrap();
     assert_eq!(rig.ready_vm("m").await.host, "pve3");
     rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn workers_do_not_pile_up_on_a_host_that_is_in_no_failure_domain() {
+    let domains = json!([{"name": "a", "hosts": ["pve1"]}, {"name": "b", "hosts": ["pve2"]}]);
+    let rig = cluster_in(world(), json!({"failureDomains": domains}));
+    let names = ["a", "b", "d", "e", "f", "g"];
+    names.iter().for_each(|name| rig.add_machine("c", name, template()));
+    assert_eq!(hosts_of(&rig, names).await, ["pve1", "pve1", "pve2", "pve2", "pve3", "pve3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_spellings_of_one_proxmox_share_its_room() {
+    let rig = cluster_in(world(), json!({"hosts": ["pve1"]}));
+    rig.add_cluster("other/c", json!({"hosts": ["pve1"]}));
+    let url = ByteString("https://proxmox.example:8006".into());
+    rig.kube.patch::<Secret>("other/pve", json!({"data": {"url": url}}));
+    for (cluster, name) in [("c", "m"), ("other/c", "other/m")] {
+        rig.add_machine(cluster, name, json!({"memory": {"size": "40Gi"}}));
+    }
+    rig.run_for(mins(2)).await;
+
+    let mut reasons = ["m", "other/m"].map(|name| rig.reason(name));
+    reasons.sort();
+    assert_eq!(reasons, ["Ready", "WaitingForCapacity"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn machines_that_queue_for_a_host_are_cloned_in_their_order_of_arrival() {
+    let rig = cluster_in(world(), json!({"hosts": ["pve1"]}));
+    let gates = [(); 4].map(|()| Gate::new());
+    for (gate, name) in gates.iter().zip(["m1", "m2", "m3", "m4"]) {
+        rig.sim.inject(clones().nth(1), Fault::HoldTask(gate.clone()));
+        rig.add_machine("c", name, template());
+        rig.run_until(mins(1), |rig| rig.vms_made(name) == 1).await;
+    }
+    for name in ["z", "n", "a"] {
+        rig.add_machine("c", name, template());
+        rig.run_for(secs(5)).await;
+    }
+    gates[0].release();
+    for (count, made) in [[1, 0, 0], [1, 1, 0], [1, 1, 1]].into_iter().enumerate() {
+        let made_now = |rig: &Rig| ["z", "n", "a"].map(|name| rig.vms_made(name));
+        rig.run_until(mins(1), |rig| made_now(rig).iter().sum::<usize>() > count).await;
+        assert_eq!(made_now(&rig), made);
+    }
 }

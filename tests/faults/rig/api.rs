@@ -23,20 +23,28 @@ pub struct Event {
 }
 
 pub fn serve(rig: &Rig, request: &Request<Bytes>) -> Response<Bytes> {
-    let (code, body) = match answer(rig, request) {
-        Ok(body) => (200, body),
+    match answer(rig, request) {
+        Ok(body) => respond(200, &body),
         Err(refusal) => {
             let code = match refusal {
                 Refusal::NotFound => 404,
                 Refusal::AlreadyExists | Refusal::Conflict => 409,
                 Refusal::Invalid => 422,
             };
-            let reason = refusal.to_string();
-            let status = json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason});
-            (code, Arc::new(status))
+            failure(code, &refusal.to_string())
         }
-    };
-    Response::builder().status(code).body(serde_json::to_vec(&body).unwrap().into()).unwrap()
+    }
+}
+
+pub fn failure(code: u16, reason: &str) -> Response<Bytes> {
+    respond(
+        code,
+        &json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason}),
+    )
+}
+
+fn respond(code: u16, body: &Value) -> Response<Bytes> {
+    Response::builder().status(code).body(serde_json::to_vec(body).unwrap().into()).unwrap()
 }
 
 fn answer(rig: &Rig, request: &Request<Bytes>) -> Result<Arc<Value>, Refusal> {

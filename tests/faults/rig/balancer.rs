@@ -1,6 +1,10 @@
 //! The load balancer's guest, and what must hold of it.
 
-use std::{collections::BTreeSet, sync::Weak};
+use std::{
+    collections::BTreeSet,
+    net::SocketAddr,
+    sync::{Arc, Weak},
+};
 
 use capve::{
     api::{PveCluster, PveMachine},
@@ -17,6 +21,7 @@ use super::{Parts, Rig, json::Meta};
 pub struct Loaded {
     digest: String,
     text: String,
+    is_stopped: bool,
 }
 
 pub fn is_balancer(boot: &Boot) -> bool {
@@ -31,8 +36,8 @@ pub fn equip(script: Script, boot: &Boot, rig: Weak<Parts>) -> Script {
         let mut balancers = rig.balancers.lock();
         let loaded = balancers.entry(incarnation).or_default();
         if exec.command[1] == "apply" {
-            *loaded =
-                Loaded { digest: exec.command[2].clone(), text: String::from_utf8_lossy(&exec.input).into() };
+            (loaded.digest, loaded.text) =
+                (exec.command[2].clone(), String::from_utf8_lossy(&exec.input).into());
         }
         Some(ExecResult { stdout: format!("{:0>16} 1\n", loaded.digest), ..ExecResult::default() })
     })
@@ -52,6 +57,22 @@ pub fn check_address(rig: &Parts, boot: &Boot) {
 }
 
 impl Rig {
+    /// Closes the port of the cluster's present load balancer.
+    pub fn stop_haproxy(&self, cluster: &str) {
+        let vm = self.vm(&format!("{cluster}-lb")).expect("the cluster has a load balancer");
+        self.balancers.lock().entry(vm.incarnation).or_default().is_stopped = true;
+    }
+
+    /// Whether a load balancer accepts connections at `address`.
+    pub(super) fn is_listening(&self, address: SocketAddr) -> bool {
+        let has_it = |cluster: &Arc<Value>| {
+            cluster["spec"]["controlPlaneEndpoint"]["host"] == address.ip().to_string()
+        };
+        let cluster = self.kube.all_json::<PveCluster>().into_iter().find(has_it);
+        let vm = cluster.and_then(|cluster| self.vm(&format!("{}-lb", cluster.id()))).filter(|vm| vm.running);
+        vm.is_some_and(|vm| self.balancers.lock().get(&vm.incarnation).is_some_and(|it| !it.is_stopped))
+    }
+
     /// The addresses that the cluster's load balancer forwards the API port to.
     pub fn backends(&self, cluster: &str) -> BTreeSet<String> {
         let vm = self.vm(&format!("{cluster}-lb"));

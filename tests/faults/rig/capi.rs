@@ -14,7 +14,7 @@ use capve::{
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     Rig, ipam,
@@ -32,8 +32,8 @@ const REACTION: Duration = Duration::from_millis(100);
 pub struct Core {
     /// By the id of their first Machine.
     pub sets: BTreeMap<String, Set>,
-    /// The providerIDs of the Nodes that have joined.
-    pub nodes: BTreeSet<String>,
+    /// When each Node joined, by its providerID.
+    pub nodes: BTreeMap<String, Instant>,
 }
 
 /// A MachineSet of one.
@@ -142,7 +142,7 @@ impl Core {
             kube.patch::<Machine>(&id, json!({"spec": {"bootstrap": {"dataSecretName": machine.name()}}}));
         }
         let has_node = infrastructure["status"]["initialization"]["provisioned"] == true
-            && self.nodes.contains(infrastructure["spec"]["providerID"].text());
+            && self.nodes.contains_key(infrastructure["spec"]["providerID"].text());
         if has_node && machine["status"]["nodeRef"].is_null() {
             let since = &machine["metadata"]["creationTimestamp"];
             let available = json!({"type": "Available", "status": "True", "reason": "Available", "message": "", "lastTransitionTime": since});

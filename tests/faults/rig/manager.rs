@@ -3,7 +3,13 @@
 //! There is no resync. An object gets a pass only when something asks for one, so a forgotten wake-up
 //! leaves it stuck.
 
-use std::{collections::BTreeMap, future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    future::{pending, ready},
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::Duration,
+};
 
 use capve::{
     controllers::{
@@ -49,8 +55,10 @@ impl Manager {
         let (wire, writers) = (Wire::new(rig.clone()), Writers::default());
         let (queue, wakes) = mpsc::unbounded_channel();
         let environment = environment(rig.clone(), wire.clone(), queue.clone());
-        let context =
-            Arc::new(Context::new(wire.kubernetes(), writers.caches(), Options::default(), environment));
+        let network = rig.clone();
+        let context = Context::new(wire.kubernetes(), writers.caches(), Options::default(), environment)
+            .with_port_probe(Box::new(move |address| ready(network.is_listening(address)).boxed()));
+        let context = Arc::new(context);
         let mut manager = Self { wire, queue, context: context.clone(), tasks: JoinSet::new() };
 
         let Writers {

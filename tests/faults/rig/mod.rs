@@ -7,6 +7,8 @@ mod api;
 mod balancer;
 mod capi;
 mod clock;
+mod dhcp;
+mod innocence;
 mod ipam;
 mod json;
 mod manager;
@@ -101,6 +103,7 @@ pub struct Parts {
     node_joined: Notify,
     /// By incarnation.
     balancers: Mutex<BTreeMap<u64, balancer::Loaded>>,
+    leases: dhcp::Leases,
     interceptors: Mutex<Vec<Interceptor>>,
     staleness: Mutex<Staleness>,
     referee: Mutex<Referee>,
@@ -138,6 +141,7 @@ impl Rig {
             core: Mutex::default(),
             node_joined: Notify::new(),
             balancers: Mutex::default(),
+            leases: Arc::default(),
             interceptors: Mutex::default(),
             staleness: Mutex::default(),
             referee: Mutex::default(),
@@ -154,6 +158,7 @@ impl Rig {
         tokio::spawn(async move {
             while let Some(revision) = revisions.recv().await {
                 watcher.referee.lock().see_kubernetes(&watcher.sim, &watcher.kube, &revision);
+                watcher.see_condemnation(&revision);
                 watcher.progress.notify_waiters();
             }
         });
@@ -164,7 +169,7 @@ impl Rig {
 
     /// What each VM does when it boots. One that joins gives its Machine a Node.
     pub fn set_guests(&self, script: impl Fn(&Boot) -> Script + Send + Sync + 'static) {
-        let parts = Arc::downgrade(&self.0);
+        let (parts, leases) = (Arc::downgrade(&self.0), self.leases.clone());
         self.sim.set_guests(move |boot| {
             let parts = parts.clone();
             if balancer::is_balancer(boot) {
@@ -173,10 +178,11 @@ impl Rig {
             }
             let script = script(boot).on_joined(move |joined| {
                 let Some(parts) = parts.upgrade() else { return };
-                parts.core.lock().nodes.insert(format!("proxmox://{}", joined.uuid));
+                let provider_id = format!("proxmox://{}", joined.uuid);
+                parts.core.lock().nodes.insert(provider_id, Instant::now());
                 parts.node_joined.notify_one();
             });
-            script.guest()
+            Arc::new(dhcp::Leased(script.guest(), leases.clone()))
         });
     }
 

@@ -8,6 +8,7 @@ use capve::{
 };
 use pve_sim::{Actor, Change, Sim, What};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     json::Meta,
@@ -19,6 +20,8 @@ use super::{
 #[derive(Default)]
 pub struct Referee {
     pub violations: Vec<String>,
+    /// When each machine was first called failed or marked for replacement, by its providerID.
+    pub condemned: BTreeMap<String, Instant>,
     /// The VMs that the manager has made, by incarnation.
     made: BTreeMap<u64, Made>,
     /// The machines that have asked for each VMID. A clone shows whose it is only when it is done.

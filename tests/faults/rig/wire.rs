@@ -58,6 +58,8 @@ pub enum Mishap {
     /// The request is slow to arrive, and arrives even if the manager has given up.
     Delay(Duration),
     Unreachable,
+    /// Kubernetes' API server refuses it, as RBAC or an admission policy does.
+    Forbidden,
     /// From this request on, for so long, watches tell nothing and Proxmox's inventory stands still.
     Stale(Duration),
 }
@@ -124,6 +126,7 @@ impl Wire {
             }
             Some(Mishap::Delay(delay)) => Ok(tokio::spawn(sleep(delay).then(|()| arrival)).await.unwrap()),
             Some(Mishap::Unreachable) => Err(SendError::NotSent("connection refused".into())),
+            Some(Mishap::Forbidden) => Ok(api::failure(403, "Forbidden")),
             Some(Mishap::Stale(time)) => {
                 rig.staleness.lock().until = Instant::now() + time;
                 Ok(arrival.await)

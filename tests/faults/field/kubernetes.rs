@@ -1,0 +1,57 @@
+//! The management cluster's API server refuses a request in the middle of a pass.
+
+use capve::api::{PveCluster, PveMachinePool};
+use serde_json::json;
+
+use super::{cluster, cluster_in};
+use crate::rig::*;
+
+fn forbid(rig: &Rig, path: &'static str) {
+    rig.intercept(move |sent| {
+        (sent.side == Side::Kubernetes && sent.path.contains(path)).then_some(Mishap::Forbidden)
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_shows_the_refusal() {
+    let rig = cluster();
+    forbid(&rig, "/secrets/m");
+    rig.add_machine("c", "m", template());
+    rig.says(mins(1), "m", "KubernetesError", &["403", "RBAC"]).await;
+    rig.stop_intercepting();
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_that_has_bootstrapped_stays_ready() {
+    let rig = cluster();
+    rig.settled("m", template()).await;
+    forbid(&rig, "/secrets/");
+    rig.restart();
+    rig.run_until(mins(1), |rig| json!(rig.machine("m"))["status"].to_string().contains("KubernetesError"))
+        .await;
+    assert!(rig.is_ready("m"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_shows_the_refusal() {
+    let rig = cluster_in(world(), json!({"controlPlaneEndpointFromPool": from_pool("vips")}));
+    forbid(&rig, "/ipaddressclaims");
+    let reason = |rig: &Rig| rig.condition::<PveCluster>("c", "Ready").map(|ready| ready.reason);
+    rig.run_until(mins(1), |rig| reason(rig).is_some_and(|reason| reason == "KubernetesError")).await;
+    rig.stop_intercepting();
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_shows_the_refusal() {
+    let rig = cluster();
+    rig.intercept(|sent| {
+        (!sent.is_write() && sent.path.ends_with("/pvemachines")).then_some(Mishap::Forbidden)
+    });
+    rig.add_pool("c", "p", 1, template());
+    let reason = |rig: &Rig| rig.condition::<PveMachinePool>("p", "Ready").map(|ready| ready.reason);
+    rig.run_until(mins(1), |rig| reason(rig).is_some_and(|reason| reason == "KubernetesError")).await;
+    rig.stop_intercepting();
+    rig.finish().await;
+}
