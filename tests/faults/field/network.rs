@@ -99,7 +99,7 @@ async fn the_claim_of_an_abandoned_load_balancer_stays_and_says_why() {
     rig.run_for(mins(1)).await;
 
     let [claim] = &rig.kube.all_json::<IpAddressClaim>()[..] else { rig.fail("one claim is left") };
-    let vm_named = claim.annotation(capve::api::ABANDONED_VM_ANNOTATION).unwrap();
+    let vm_named = claim.annotation("pve.infrastructure.cluster.x-k8s.io/abandoned-vm").unwrap();
     assert!(vm_named.contains(&vm.vmid.to_string()) && claim.finalizers().is_empty(), "{claim}");
     assert!(rig.has_told("c", &format!("kubectl -n default delete ipaddressclaim {}", claim.name())));
 }
