@@ -9,8 +9,8 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$$PATH" $(if $(LAB_TIM
 CLUSTER_EXTRAS = $(if $(filter 3 upgrade,$(or $(SCENARIOS),3)),upgrade) \
 	$(if $(filter 5 self-hosted,$(or $(SCENARIOS),5)),managers $(BIN)/capve)
 
-.PHONY: help build setup lint test test-faults test-guest test-cluster test-proxmoxer test-install bench churn
-.PHONY: crds templates release image demo demo-cluster demo-down
+.PHONY: help build setup lint test test-faults test-guest test-cluster test-proxmoxer test-transcripts test-install
+.PHONY: bench churn crds templates release image demo demo-cluster demo-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -46,6 +46,10 @@ test-cluster: setup build ## Bring up real Kubernetes clusters in containers, as
 test-proxmoxer: build ## Drive pve-sim with the Python client proxmoxer
 	@hack/setup-python
 	hack/isolate $(PYTHON_BIN)/python hack/pve-sim/proxmoxer_check.py $(BIN)/pve-sim
+
+test-transcripts: ## Replay Proxmox's recorded replies against pve-sim; TRANSCRIPTS names another folder
+	@cargo build $(CARGO_FLAGS) --example replay
+	@$(BIN)/examples/replay $(if $(TRANSCRIPTS),"$(TRANSCRIPTS)",--at-least 95 ../shared/pve-transcripts)
 
 test-install: ## Check `cargo install` from git and from `cargo package`; builds everything again
 	hack/release/check-install.sh

@@ -11,6 +11,8 @@ pub struct Call {
     pub seq: usize,
     /// Since the simulation began.
     pub at: Duration,
+    /// The host that took it.
+    pub host: String,
     pub method: String,
     /// As sent, without `/api2/json` and the query.
     pub path: String,

@@ -46,11 +46,13 @@ pub(crate) struct ApiError {
     pub message: String,
     pub parameters: BTreeMap<String, String>,
     pub layer: Layer,
+    /// What a task prints before it ends with this error.
+    pub output: Vec<String>,
 }
 
 impl ApiError {
     pub fn new(layer: Layer, status: u16, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), parameters: BTreeMap::new(), layer }
+        Self { status, message: message.into(), parameters: BTreeMap::new(), layer, output: Vec::new() }
     }
 
     /// Any failure of a handler, "not found" and "already exists" included.
@@ -70,6 +72,15 @@ impl ApiError {
         Self { parameters, ..Self::new(Layer::Handler, 400, "Parameter verification failed.") }
     }
 
+    pub fn after(self, output: impl IntoIterator<Item = String>) -> Self {
+        Self { output: output.into_iter().collect(), ..self }
+    }
+
+    /// The error of a task that failed for this cause.
+    pub fn prefixed(self, prefix: &str) -> Self {
+        Self::failed(format!("{prefix}{}", self.text())).after(self.output)
+    }
+
     pub fn no_route_to_host() -> Self {
         Self::new(Layer::Front, 595, "No route to host")
     }
@@ -81,7 +92,8 @@ impl ApiError {
     /// The whole error on one line, as a task's exit status has it.
     pub fn text(&self) -> String {
         let details = self.parameters.iter().map(|(name, text)| format!(" {name}: {text}"));
-        (self.message.clone() + &details.collect::<String>()).replace('\n', " ")
+        let status = if self.status == 500 { String::new() } else { format!("{} ", self.status) };
+        (status + &self.message + &details.collect::<String>()).trim_end().replace('\n', " ")
     }
 }
 

@@ -23,6 +23,8 @@ pub enum Fault {
     ActLate(Duration),
     /// The task ends with this error, after the clean-up that Proxmox does.
     FailTask(String),
+    /// As `FailTask`, after these lines in its log.
+    FailTaskAfter { output: String, error: String },
     /// The task succeeds with this warning.
     WarnTask(String),
     /// The task's process dies: no clean-up, and a config lock stays.

@@ -139,6 +139,12 @@ impl Sim {
         views.collect()
     }
 
+    /// The host and content of each upload that was refused after it had been read. Proxmox leaves these
+    /// in `/var/tmp`, for anyone on that host to read.
+    pub fn spooled_uploads(&self) -> Vec<(String, Bytes)> {
+        self.state().spooled.clone()
+    }
+
     /// The seed that the VM would boot with.
     pub fn seed(&self, vmid: u32) -> Option<Seed> {
         let state = self.state();

@@ -20,6 +20,7 @@ mod tasks;
 mod tests;
 mod timings;
 mod tls;
+mod version;
 mod world;
 
 pub use calls::Call;
@@ -34,6 +35,8 @@ pub use operator::Backup;
 pub use server::Server;
 pub use sim::Sim;
 pub use timings::Timings;
+pub use version::Version;
 pub use world::{
-    Host, PciMapping, Pool, Storage, StorageKind, TOKEN_ID, TOKEN_SECRET, Token, Version, VmSpec, World,
+    Ha, Host, PciMapping, Pool, Storage, StorageKind, TOKEN_ID, TOKEN_SECRET, Token, VmSpec, Vnet, WebImage,
+    World,
 };

@@ -88,7 +88,17 @@ impl Sim {
 
     /// Queues for a storage and holds it for as long as allocating or freeing a volume takes.
     pub(crate) async fn take_turn_on_storage(&self, host: &str, storage: &str) -> ApiResult<()> {
-        let shared = self.state().storage(host, storage)?.shared;
+        let shared = self.state().active_storage(host, storage)?.shared;
+        if shared && !self.state().has_quorum(host) {
+            pass(USUAL_WAIT).await;
+            if !self.state().has_quorum(host) {
+                let tries =
+                    std::iter::repeat_n(format!("trying to acquire cfs lock 'storage-{storage}' ..."), 9);
+                return Err(
+                    ApiError::failed(format!("cfs-lock 'storage-{storage}' error: no quorum!")).after(tries)
+                );
+            }
+        }
         let name = format!("{}/storage/{storage}", if shared { "" } else { host });
         let _guard = self.0.locks.acquire(name, Mode::Exclusive, USUAL_WAIT).await.ok_or_else(|| {
             ApiError::failed(if shared {

@@ -5,6 +5,7 @@ use tokio::time::Instant;
 
 use crate::Actor::Operator;
 use crate::model::{Config, Property, State, Volume, drives};
+use crate::tasks::Launch;
 use crate::{Error, Sim, Timings, Token, VmSpec};
 
 /// A VM's config and the shape of its disks.
@@ -19,8 +20,58 @@ impl Sim {
             vmids.iter().for_each(|vmid| state.sample(*vmid));
             state.host_mut(host)?.off_since.get_or_insert(Instant::now());
             state.tasks.kill_all_on(host, now);
-            Ok(vmids.into_iter().try_for_each(|vmid| state.power_off(vmid, &Operator))?)
-        })
+            vmids.into_iter().try_for_each(|vmid| state.power_off(vmid, &Operator))
+        })?;
+        self.alert_ha_manager();
+        Ok(())
+    }
+
+    /// Cuts a host off from the others. It runs on, and answers from its old view of the cluster.
+    pub fn cut_off(&self, host: &str) -> Result<(), Error> {
+        self.state().cut_off(host)?;
+        self.alert_ha_manager();
+        Ok(())
+    }
+
+    /// Ends every [`Self::cut_off`].
+    pub fn mend_network(&self) {
+        self.state().hosts.values_mut().for_each(|host| host.cut_off = None);
+    }
+
+    /// Whether root can log in from each host to the others.
+    pub fn set_ssh(&self, works: bool) {
+        self.state().ssh_works = works;
+    }
+
+    /// Whether a storage's server answers.
+    pub fn set_storage_online(&self, storage: &str, online: bool) {
+        let off = &mut self.state().storages_off;
+        _ = if online { off.remove(storage) } else { off.insert(storage.into()) };
+    }
+
+    /// HA's maintenance mode.
+    pub fn set_maintenance(&self, host: &str, on: bool) -> Result<(), Error> {
+        let mut state = self.state();
+        state.host_mut(host)?.in_maintenance = on;
+        state.ha.get_or_insert_default();
+        drop(state);
+        self.alert_ha_manager();
+        Ok(())
+    }
+
+    /// Puts a running VM's QEMU in a state such as `paused`, `io-error` or, again, `running`.
+    pub fn set_run_state(&self, vmid: u32, run_state: &str) -> Result<(), Error> {
+        let mut state = self.state();
+        if !state.vm(vmid)?.is_running() {
+            return Err(Error::Invalid(format!("VM {vmid} not running")));
+        }
+        Ok(state
+            .edit(vmid, &Operator, |vm| vm.halted = (run_state != "running").then(|| run_state.into()))?)
+    }
+
+    /// Runs a task as root that does nothing, and returns its UPID.
+    pub fn add_task(&self, host: &str, kind: &'static str, vmid: u32) -> String {
+        self.fork(Launch::as_root(host, kind, vmid), |_| async { Ok(()) })
     }
 
     /// Brings a host back, and with it those of its `onboot` VMs that can start.
@@ -44,8 +95,9 @@ impl Sim {
         Ok(())
     }
 
+    /// With `false` no host has quorum, although all still see each other.
     pub fn set_quorum(&self, quorate: bool) {
-        self.state().quorate = quorate;
+        self.state().quorum_withheld = !quorate;
     }
 
     pub fn set_timings(&self, timings: Timings) {
@@ -99,7 +151,17 @@ impl Sim {
     }
 
     pub fn set_ha(&self, vmid: u32, managed: bool) -> Result<(), Error> {
-        Ok(self.state().edit(vmid, &Operator, |vm| vm.ha = managed.then(|| "started".into()))?)
+        self.set_ha_state(vmid, managed.then_some("started"))
+    }
+
+    /// Makes a VM an HA resource that the manager takes to be in this state already.
+    pub fn set_ha_state(&self, vmid: u32, wanted: Option<&str>) -> Result<(), Error> {
+        Ok(self.state().edit(vmid, &Operator, |vm| {
+            vm.ha = wanted.map(Into::into);
+            vm.ha_service.state =
+                wanted.map(|wanted| if wanted == "started" { "started" } else { "stopped" });
+            vm.ha_service.was_active = true;
+        })?)
     }
 
     /// Stops and destroys a VM with its disks, locked or not. ISOs stay.

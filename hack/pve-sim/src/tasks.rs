@@ -3,13 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures::FutureExt as _;
 use futures::future::{AbortHandle, Abortable};
 
 use crate::error::{ApiError, ApiResult};
+use crate::locks::Guard;
 use crate::sim::{detach, pass};
-use crate::{Actor, Fault, Gate, Sim};
+use crate::{Actor, Fault, Gate, Sim, Version};
 
 const FIRST_PID: usize = 0x1000;
+/// The owner of the tasks that Proxmox starts by itself.
+pub(crate) const ROOT: &str = "root@pam";
 pub(crate) const DIED: &str = "unexpected status";
 
 pub(crate) struct Task {
@@ -66,6 +70,7 @@ impl Tasks {
             Ok(()) => format!("WARNINGS: {warnings}"),
             Err(error) => error.text(),
         };
+        log.extend(result.as_ref().err().into_iter().flat_map(|error| error.output.clone()));
         log.push(format!("TASK {}{status}", if result.is_ok() { "" } else { "ERROR: " }));
         self.end(pid, status, now);
     }
@@ -92,6 +97,12 @@ pub(crate) struct Launch {
     pub fault: Option<Fault>,
 }
 
+impl Launch {
+    pub fn as_root(host: &str, kind: &'static str, vmid: u32) -> Self {
+        Self { host: host.into(), kind, id: vmid.to_string(), token: ROOT.into(), fault: None }
+    }
+}
+
 pub(crate) struct Worker {
     pub sim: Sim,
     pub actor: Actor,
@@ -101,8 +112,27 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn log(&self, line: String) {
-        self.sim.state().tasks.all[self.pid - FIRST_PID].log.push(line);
+    pub fn log(&self, text: impl AsRef<str>) {
+        self.sim.state().tasks.all[self.pid - FIRST_PID]
+            .log
+            .extend(text.as_ref().split('\n').map(Into::into));
+    }
+
+    /// Logs a line that Proxmox prints from 9.2 on.
+    pub fn log_if_recent(&self, text: impl AsRef<str>) {
+        if self.sim.version() == Version::V9 {
+            self.log(text);
+        }
+    }
+
+    /// Takes a VM's file lock, and says so in the log if it has to wait.
+    pub async fn lock_config(&self, host: &str, vmid: u32) -> ApiResult<Guard> {
+        let mut lock = std::pin::pin!(self.sim.lock_config(host, vmid));
+        if let Some(guard) = tokio::task::coop::unconstrained(lock.as_mut()).now_or_never() {
+            return guard;
+        }
+        self.log("trying to acquire lock...");
+        lock.await.inspect(|_| self.log(" OK"))
     }
 
     /// The slow part of a task. An injected fault strikes in its middle, and an abort anywhere in it.
@@ -123,6 +153,9 @@ impl Worker {
     async fn suffer_fault(&self) -> ApiResult<()> {
         match &self.fault {
             Some(Fault::FailTask(text)) => return Err(ApiError::failed(text)),
+            Some(Fault::FailTaskAfter { output, error }) => {
+                return Err(ApiError::failed(error).after(output.lines().map(Into::into)));
+            }
             Some(Fault::WarnTask(text)) => self.log(format!("WARN: {text}")),
             Some(Fault::HoldTask(gate)) => gate.hold().await,
             Some(Fault::KillTask) => {
@@ -144,7 +177,8 @@ impl Sim {
     {
         let Launch { host, kind, id, token, fault } = launch;
         let (kill, killed) = AbortHandle::new_pair();
-        let (interrupt, actor) = (Gate::new(), Actor::Token(token.clone()));
+        let interrupt = Gate::new();
+        let actor = if token == ROOT { Actor::Operator } else { Actor::Token(token.clone()) };
 
         let mut state = self.state();
         let (index, started) = (state.tasks.all.len(), state.unix_time());

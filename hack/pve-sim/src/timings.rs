@@ -32,6 +32,8 @@ timings! {
     config = 100,
     resize = 500,
     move_disk = 20_000,
+    /// Without a limit on its bandwidth.
+    migrate = 15_000,
     start = 1_500,
     stop = 1_000,
     shutdown = 5_000,
@@ -46,7 +48,7 @@ timings! {
     /// How long a call to an agent that does not answer holds a worker.
     silent_agent = 3_000,
     auth_failure = 3_000,
-    /// From a request to the HA manager until it acts.
+    /// From a request to the HA manager until it acts, and between its rounds.
     ha = 10_000,
 }
 

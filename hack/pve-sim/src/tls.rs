@@ -9,8 +9,10 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use sha2::{Digest as _, Sha256};
 
-use crate::model::State;
+use crate::model::{HostState, State};
 use crate::{Error, Sim};
+
+const PRODUCT: &str = "Proxmox Virtual Environment";
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, which loopback does not need")]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
@@ -20,13 +22,20 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 pub(crate) struct Certificate {
     pub pem: String,
     pub fingerprint: String,
+    pub subject: String,
+    /// The names and addresses that it is valid for.
+    pub names: Vec<String>,
+    /// From when and until when it is valid, in Unix time.
+    pub validity: (i64, i64),
 }
 
 impl Certificate {
-    fn of(certificate: &rcgen::Certificate) -> Self {
+    fn of(certificate: &rcgen::Certificate, subject: String, names: Vec<String>) -> Self {
+        let defaults = CertificateParams::default();
+        let validity = (defaults.not_before.unix_timestamp(), defaults.not_after.unix_timestamp());
         let pairs: Vec<_> =
             Sha256::digest(certificate.der()).iter().map(|byte| format!("{byte:02X}")).collect();
-        Self { pem: certificate.pem(), fingerprint: pairs.join(":") }
+        Self { pem: certificate.pem(), fingerprint: pairs.join(":"), subject, names, validity }
     }
 }
 
@@ -36,18 +45,20 @@ pub(crate) struct Authority {
 }
 
 impl Authority {
-    fn new<'a>(names: impl Iterator<Item = &'a String>) -> Result<Self, Error> {
+    fn new(state: &State) -> Result<Self, Error> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
-        params.distinguished_name.push(DnType::CommonName, "pve-sim cluster CA");
+        let cluster = uuid::Uuid::nil().to_string();
+        let root = name(&mut params, [("CN", PRODUCT), ("OU", &cluster), ("O", "PVE Cluster Manager CA")]);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
 
         let mut hosts = BTreeMap::new();
-        for name in names {
-            let mut params =
-                CertificateParams::new(["127.0.0.1", "::1", "localhost", name].map(String::from))?;
-            params.distinguished_name.push(DnType::CommonName, name);
+        for (host, HostState { address, .. }) in &state.hosts {
+            let names = ["127.0.0.1", "0000:0000:0000:0000:0000:0000:0000:0001", "localhost", address, host];
+            let names = Vec::from(names.map(String::from));
+            let mut params = CertificateParams::new(names.clone())?;
+            let subject = name(&mut params, [("OU", "PVE Cluster Node"), ("O", PRODUCT), ("CN", host)]);
             params.use_authority_key_identifier_extension = true;
             let key = KeyPair::generate()?;
             let leaf = params.signed_by(&key, &issuer)?;
@@ -58,10 +69,24 @@ impl Authority {
                     vec![leaf.der().clone()],
                     PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
                 )?;
-            hosts.insert(name.clone(), (Certificate::of(&leaf), Arc::new(config)));
+            hosts.insert(host.clone(), (Certificate::of(&leaf, subject, names), Arc::new(config)));
         }
-        Ok(Self { root: Certificate::of(issuer.as_ref()), hosts })
+        Ok(Self { root: Certificate::of(issuer.as_ref(), root, Vec::new()), hosts })
     }
+}
+
+/// Sets a certificate's subject, and returns it as OpenSSL prints it.
+fn name(params: &mut CertificateParams, parts: [(&str, &str); 3]) -> String {
+    params.distinguished_name = rcgen::DistinguishedName::new();
+    for (key, value) in parts {
+        let kind = match key {
+            "CN" => DnType::CommonName,
+            "OU" => DnType::OrganizationalUnitName,
+            _ => DnType::OrganizationName,
+        };
+        params.distinguished_name.push(kind, value);
+    }
+    parts.map(|(key, value)| format!("/{key}={value}")).concat()
 }
 
 impl Sim {
@@ -70,7 +95,7 @@ impl Sim {
         if let Some(authority) = self.0.authority.get() {
             return Ok(authority);
         }
-        let authority = Authority::new(state.hosts.keys())?;
+        let authority = Authority::new(state)?;
         Ok(self.0.authority.get_or_init(|| authority))
     }
 }

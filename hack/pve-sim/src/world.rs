@@ -1,63 +1,15 @@
 //! The description of a cluster before anything has happened to it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, de::Error as _};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::{Error, Timings};
+use crate::{Error, Timings, Version};
 
 /// The token of [`World::homelab`].
 pub const TOKEN_ID: &str = "capi@pve!sim";
 pub const TOKEN_SECRET: &str = "00000000-5151-4151-8151-000000000000";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Version {
-    /// 8.2: error texts are only in the reason phrase, and disk images cannot be imported.
-    V8Early,
-    /// 8.4.
-    V8,
-    /// 9.0: `file-read` has no `offset`, `count` or `decode`.
-    V9Early,
-    /// 9.2.
-    V9,
-}
-
-impl Version {
-    pub fn major(self) -> u8 {
-        if self < Self::V9Early { 8 } else { 9 }
-    }
-
-    pub(crate) fn release(self) -> &'static str {
-        match self {
-            Self::V8Early => "8.2",
-            Self::V8 => "8.4",
-            Self::V9Early => "9.0",
-            Self::V9 => "9.2",
-        }
-    }
-}
-
-impl FromStr for Version {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        match text.trim() {
-            "8.2" => Ok(Self::V8Early),
-            "8" | "8.4" => Ok(Self::V8),
-            "9.0" => Ok(Self::V9Early),
-            "9" | "9.2" => Ok(Self::V9),
-            other => Err(Error::Invalid(format!("version '{other}' is none of 8, 8.2, 8.4, 9, 9.0, 9.2"))),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Version {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        scalar_text(&Value::deserialize(deserializer)?).parse().map_err(D::Error::custom)
-    }
-}
 
 /// What a world file leaves out is as in [`World::homelab`].
 #[derive(Clone, Debug, Deserialize)]
@@ -65,13 +17,23 @@ impl<'de> Deserialize<'de> for Version {
 pub struct World {
     pub version: Version,
     pub hosts: Vec<Host>,
+    /// The cluster has one more vote, which goes to the hosts that are not cut off.
+    pub qdevice: bool,
+    /// With this the HA manager also fences lost hosts, and the inventory shows its view of each host.
+    pub ha: Option<Ha>,
     pub storages: Vec<Storage>,
+    pub vnets: Vec<Vnet>,
+    /// The names of custom CPU models, without `custom-`.
+    pub cpu_models: Vec<String>,
     pub pci_mappings: Vec<PciMapping>,
     pub pools: Vec<Pool>,
     pub vms: Vec<VmSpec>,
     pub tokens: Vec<Token>,
     /// The true checksums of downloads, by URL. Any other URL has the checksum that is asked for.
     pub downloads: BTreeMap<String, String>,
+    /// The images on the web, by URL. If there are none, every URL has a stock cloud image. Otherwise
+    /// other paths on these servers get 404, and other servers refuse the connection.
+    pub web: BTreeMap<String, WebImage>,
     pub timings: Timings,
     /// Decides UUIDs and MAC addresses.
     pub seed: u64,
@@ -103,6 +65,11 @@ impl World {
                     ..Storage::shared("shared", StorageKind::Nfs, &["images", "iso", "import"])
                 },
             ],
+            qdevice: false,
+            ha: None,
+            vnets: Vec::new(),
+            cpu_models: Vec::new(),
+            web: BTreeMap::new(),
             pci_mappings: Vec::new(),
             pools: vec![Pool::new("k8s")],
             vms: vec![VmSpec::template(9000, "pve1", "k8s-template", "shared").set("tags", "k8s;v1.34")],
@@ -155,6 +122,30 @@ impl Host {
     }
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ha {
+    /// The host of the HA manager. Recovery takes two minutes longer if this is the host that is lost.
+    pub master: Option<String>,
+}
+
+/// A network of the SDN.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Vnet {
+    pub name: String,
+    pub zone: String,
+    /// The hosts on which it has been applied.
+    pub hosts: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WebImage {
+    pub file_bytes: u64,
+    pub disk_bytes: u64,
+}
+
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
 pub enum StorageKind {
@@ -190,6 +181,9 @@ pub struct Storage {
     /// The hosts that have it. Empty means all.
     #[serde(default)]
     pub hosts: Vec<String>,
+    /// Where its files are, which shows in logs and errors.
+    #[serde(default)]
+    pub path: Option<String>,
 }
 
 impl Storage {
@@ -202,6 +196,7 @@ impl Storage {
             content,
             size_gib: Self::size_gib(),
             hosts: Vec::new(),
+            path: None,
         }
     }
 
@@ -211,6 +206,14 @@ impl Storage {
 
     fn size_gib() -> u64 {
         4096
+    }
+
+    pub(crate) fn directory(&self) -> String {
+        self.path.clone().unwrap_or_else(|| match self.kind {
+            StorageKind::Dir if self.name == "local" => "/var/lib/vz".into(),
+            StorageKind::Dir => format!("/var/lib/{}", self.name),
+            _ => format!("/mnt/pve/{}", self.name),
+        })
     }
 
     pub(crate) fn is_on(&self, host: &str) -> bool {
@@ -316,12 +319,15 @@ pub struct Token {
     /// Privileges by path; `*` is all of them. They propagate, and a deeper path replaces a shallower one.
     #[serde(default)]
     pub acl: BTreeMap<String, BTreeSet<String>>,
+    /// The paths in `acl` whose privileges do not propagate.
+    #[serde(default)]
+    pub not_propagated: BTreeSet<String>,
 }
 
 impl Token {
     /// A token without rights.
     pub fn new(id: &str, secret: &str) -> Self {
-        Self { id: id.into(), secret: secret.into(), acl: BTreeMap::new() }
+        Self { id: id.into(), secret: secret.into(), acl: BTreeMap::new(), not_propagated: BTreeSet::new() }
     }
 
     pub fn admin(id: &str, secret: &str) -> Self {

@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::request::{Request, without_nulls};
-use crate::Version;
-use crate::error::{ApiError, ApiResult, fail};
+use crate::error::{ApiError, ApiResult, Layer, fail};
 use crate::guest::Slot;
+use crate::model::Vm;
 use crate::sim::pass;
+use crate::{Sim, Version};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
@@ -19,29 +20,43 @@ const READ_CHUNK: u64 = 1 << 20;
 const READ_LIMIT: u64 = 16 << 20;
 
 /// An agent that has just answered a ping.
-struct Session<'a> {
-    request: &'a Request,
+struct Session {
+    sim: Sim,
+    vmid: u32,
     slot: Arc<Slot>,
 }
 
-impl<'a> Session<'a> {
-    async fn open(request: &'a Request) -> ApiResult<Self> {
-        let (slot, enabled) = {
-            let state = request.sim.state();
-            let vm = state.load(request.host(), request.vmid())?;
-            if vm.get("agent").is_none() {
-                fail!("No QEMU guest agent configured");
-            }
-            if !vm.is_running() {
-                fail!("VM {} is not running", vm.vmid);
-            }
-            (vm.guest.clone(), vm.agent_enabled())
-        };
-        let session = Self { request, slot };
-        if !enabled || session.exchange("guest-ping", json!({}), PING_TIMEOUT).await.is_none() {
+/// Whether the agent of a running VM answers a ping.
+pub(super) async fn answers(sim: &Sim, vm: &Vm) -> bool {
+    if vm.halted.is_some() {
+        pass(sim.timings().silent_agent).await;
+        return false;
+    }
+    Session::with(sim, vm).exchange("guest-ping", json!({}), PING_TIMEOUT).await.is_some()
+}
+
+pub(super) fn timeout_text(version: Version, vmid: u32, command: &str) -> String {
+    let channel = if version == Version::V9 { "qga" } else { "qmp" };
+    format!("VM {vmid} {channel} command '{command}' failed - got timeout")
+}
+
+impl Session {
+    fn with(sim: &Sim, vm: &Vm) -> Self {
+        Self { sim: sim.clone(), vmid: vm.vmid, slot: vm.guest.clone() }
+    }
+
+    async fn open(request: &Request) -> ApiResult<Self> {
+        let vm = request.sim.state().load(request.host(), request.vmid())?.clone();
+        if vm.get("agent").is_none() {
+            fail!("No QEMU guest agent configured");
+        }
+        if !vm.is_running() {
+            fail!("VM {} is not running", vm.vmid);
+        }
+        if !vm.agent_enabled() || !answers(&request.sim, &vm).await {
             fail!("QEMU guest agent is not running");
         }
-        Ok(session)
+        Ok(Self::with(&request.sim, &vm))
     }
 
     async fn exchange(&self, command: &str, arguments: Value, timeout: Duration) -> Option<Value> {
@@ -52,25 +67,25 @@ impl<'a> Session<'a> {
         };
         let reply = tokio::time::timeout(timeout, exchange).await.ok().flatten();
         if reply.is_none() {
-            pass(self.request.sim.timings().silent_agent.saturating_sub(began.elapsed())).await;
+            pass(self.sim.timings().silent_agent.saturating_sub(began.elapsed())).await;
         }
         reply
     }
 
     /// The guest's whole reply, be it an error.
     async fn send(&self, command: &str, arguments: Value) -> ApiResult<Value> {
-        self.exchange(command, arguments, COMMAND_TIMEOUT).await.ok_or_else(|| {
-            let channel = if self.request.sim.version() == Version::V9 { "qga" } else { "qmp" };
-            ApiError::failed(format!(
-                "VM {} {channel} command '{command}' failed - got timeout",
-                self.request.vmid()
-            ))
-        })
+        let reply = self.exchange(command, arguments, COMMAND_TIMEOUT).await;
+        reply.ok_or_else(|| ApiError::failed(timeout_text(self.sim.version(), self.vmid, command)))
     }
 
     async fn run(&self, command: &str, arguments: Value) -> ApiResult<Value> {
         let mut reply = self.send(command, arguments).await?;
         if let Some(description) = reply["error"]["desc"].as_str() {
+            // pvedaemon dies on a reason phrase that is not Latin-1, and sends no reply at all.
+            if description.chars().any(|c| u8::try_from(c).is_err()) {
+                pass(COMMAND_TIMEOUT.min(2 * self.sim.timings().silent_agent)).await;
+                return Err(ApiError::new(Layer::Front, 596, "Broken pipe"));
+            }
             fail!("Agent error: {description}");
         }
         Ok(reply.get_mut("return").map(Value::take).unwrap_or_default())

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::disks;
 use super::request::Request;
 use crate::StorageKind;
 use crate::error::{ApiError, ApiResult, Layer, fail};
@@ -56,12 +57,17 @@ fn plan(request: &Request, state: &State) -> ApiResult<Plan> {
     let target = request.get("target").filter(|target| *target != host);
     target.map(|target| state.host(target)).transpose()?;
     if let Some(storage) = request.get("storage") {
-        state.storage(host, storage)?;
+        if !state.storage(host, storage)?.takes("images") {
+            return Err(ApiError::parameter(
+                "storage",
+                format!("storage '{storage}' does not support vm images"),
+            ));
+        }
         if target.map(|target| state.storage(target, storage)).transpose()?.is_some_and(|s| !s.shared) {
             fail!("can't clone to non-shared storage '{storage}'");
         }
     }
-    state.check_quorum()?;
+    state.check_quorum(host)?;
     let source = state.locate(host, request.vmid())?;
     source.check_unlocked()?;
     if let Some(snapshot) = request.get("snapname") {
@@ -71,6 +77,8 @@ fn plan(request: &Request, state: &State) -> ApiResult<Plan> {
     if let Some(name) = ["storage", "format"].iter().find(|name| !full && request.get(name).is_some()) {
         fail!("parameter '{name}' not allowed for linked clones");
     }
+
+    caller.need_cpu(source.get("cpu"), None)?;
 
     let mut disks = Vec::new();
     for (key, drive) in drives(&source.config) {
@@ -108,6 +116,11 @@ fn plan(request: &Request, state: &State) -> ApiResult<Plan> {
 
 async fn run(request: Request, worker: Worker, source_runs: bool) -> ApiResult<()> {
     let (sim, host) = (&worker.sim, request.host());
+    worker.log_if_recent(format!(
+        "creating a clone of VM {} with ID {}",
+        request.vmid(),
+        request.text("newid")
+    ));
     // The worker needs a moment to start, in which the id is still free.
     pass(2 * sim.timings().request).await;
     let mode = if source_runs { Mode::Exclusive } else { Mode::Shared };
@@ -129,9 +142,12 @@ async fn run(request: Request, worker: Worker, source_runs: bool) -> ApiResult<(
     sim.change(|state| {
         if state.check_still(newid, incarnation).is_ok() {
             made.iter().for_each(|volid| state.free_volume(host, volid));
-            state.destroy(newid, &worker.actor, false)?;
+            // Without quorum the config cannot be removed, and stays with its lock.
+            if state.has_quorum(host) {
+                state.destroy(newid, &worker.actor, false)?;
+            }
         }
-        fail!("clone failed: {}", error.text())
+        Err(error.prefixed("clone failed: "))
     })
 }
 
@@ -163,10 +179,10 @@ async fn fill(
             base: linked.then(|| drive.head.clone()),
             ..NewDisk::default()
         };
-        let mut state = sim.state();
-        state.check_still(newid, incarnation)?;
-        drive.head = state.allocate_copy(host, &storage, &drive.head, disk)?;
+        sim.state().check_still(newid, incarnation)?;
+        drive.head = sim.state().allocate_copy(host, &storage, &drive.head, disk)?;
         made.push(drive.head.clone());
+        disks::log_copy(worker, host, &drive.head);
         config.insert(key, drive.to_string());
     }
     worker.work(if full { timings.clone } else { timings.linked_clone }).await?;
@@ -176,6 +192,7 @@ async fn fill(
     let step = |change: &dyn Fn(&mut Vm)| {
         sim.change(|state| {
             state.check_still(newid, incarnation)?;
+            state.check_writable(host, newid)?;
             state.edit(newid, &worker.actor, change)
         })
     };

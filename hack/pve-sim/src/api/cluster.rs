@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::nodes;
 use super::request::{Request, without_nulls};
+use super::{ha_manager, nodes};
 use crate::PciMapping;
 use crate::error::{ApiError, ApiResult, fail};
 use crate::model::{Sample, State, Vm};
 
 pub(super) fn version(_: &Request, state: &mut State) -> ApiResult<Value> {
-    let release = state.version.release();
-    Ok(json!({"version": format!("{release}.1"), "release": release, "repoid": "0000000000000000"}))
+    let (version, repoid) = state.version.package();
+    Ok(json!({"version": version, "release": state.version.release(), "repoid": repoid}))
 }
 
 pub(super) fn permissions(request: &Request, state: &mut State) -> ApiResult<Value> {
@@ -37,22 +37,27 @@ pub(super) fn resources(request: &Request, state: &mut State) -> ApiResult<Value
     let wanted = |kind| request.get("type").is_none_or(|wanted| wanted == kind);
     let mut rows = Vec::new();
     if wanted("vm") {
+        state.sample_all();
         let caller = state.caller(&request.token);
-        let visible = state.vms().filter(|vm| caller.has(&format!("/vms/{}", vm.vmid), &["VM.Audit"]));
-        for vmid in Vec::from_iter(visible.map(|vm| vm.vmid)) {
-            let sample = state.last_sample(vmid);
-            let vm = state.vm(vmid)?;
-            let mut row = vm_row(vm, sample);
-            if let Some(pool) = &vm.pool
-                && state.caller(&request.token).has(&format!("/pool/{pool}"), &["Pool.Audit"])
-            {
-                row["pool"] = json!(pool);
+        for vm in state.vms_seen_from(&request.receiver) {
+            if !caller.has(&format!("/vms/{}", vm.vmid), &["VM.Audit"]) {
+                continue;
             }
-            rows.push(row);
+            let mut row = sampled_row(state, &request.receiver, vm);
+            let pool = vm.pool.as_ref().filter(|pool| caller.has(&format!("/pool/{pool}"), &["Pool.Audit"]));
+            row["pool"] = json!(pool);
+            row["tags"] = vm.get("tags").into();
+            row["lock"] = vm.get("lock").into();
+            row["hastate"] = vm.ha.as_deref().map(|wanted| vm.ha_service.state.unwrap_or(wanted)).into();
+            rows.push(without_nulls(row));
         }
     }
     if wanted("node") {
-        rows.extend(nodes::rows(request, state));
+        rows.extend(nodes::rows(request, state).map(|(name, mut row)| {
+            row["cgroup-mode"] = 2.into();
+            row["hastate"] = state.ha.as_ref().map(|_| ha_manager::host_state(state, name)).into();
+            without_nulls(row)
+        }));
     }
     if wanted("storage") {
         rows.extend(storage_rows(request, state));
@@ -65,31 +70,34 @@ pub(super) fn resources(request: &Request, state: &mut State) -> ApiResult<Value
     Ok(rows.into())
 }
 
-pub(super) fn vm_row(vm: &Vm, sample: Option<Sample>) -> Value {
+/// What the inventory and a pool's list both show of a VM.
+pub(super) fn sampled_row(state: &State, viewer: &str, vm: &Vm) -> Value {
     let kind = if vm.container { "lxc" } else { "qemu" };
-    let mut row = match sample {
+    let mut row = match state.last_sample(viewer, vm) {
         None => json!({"status": "unknown"}),
-        Some(Sample { name, template, uptime, cpus, memory, disk }) => json!({
+        Some(Sample { name, template, status, uptime, cpus, memory, disk }) => without_nulls(json!({
             "name": name,
-            "status": if uptime.is_some() { "running" } else { "stopped" },
+            "status": status,
             "template": u8::from(template),
             "uptime": uptime.unwrap_or(0),
             "maxcpu": cpus,
             "cpu": uptime.map_or(0.0, |_| 0.05),
             "maxmem": memory,
             "mem": uptime.map_or(0, |_| memory / 2),
+            "memhost": (state.version.major() == 9).then(|| uptime.map_or(0, |_| memory / 2)),
             "maxdisk": disk,
             "disk": 0,
-        }),
+            "diskread": 0,
+            "diskwrite": 0,
+            "netin": 0,
+            "netout": 0,
+        })),
     };
     row["id"] = format!("{kind}/{}", vm.vmid).into();
     row["type"] = kind.into();
     row["vmid"] = vm.vmid.into();
     row["node"] = json!(vm.host);
-    row["tags"] = vm.get("tags").into();
-    row["lock"] = vm.get("lock").into();
-    row["hastate"] = json!(vm.ha);
-    without_nulls(row)
+    row
 }
 
 fn storage_rows(request: &Request, state: &State) -> Vec<Value> {
@@ -99,8 +107,9 @@ fn storage_rows(request: &Request, state: &State) -> Vec<Value> {
         if !caller.has(&format!("/storage/{name}"), &["Datastore.Audit"]) {
             continue;
         }
-        for (node, host) in state.hosts.iter().filter(|(node, _)| storage.is_on(node)) {
-            let (used, total) = host.is_on().then(|| state.usage(node, storage)).unzip();
+        for node in state.hosts.keys().filter(|node| storage.is_on(node)) {
+            let is_sampled = state.has_samples(&request.receiver, node) && !state.storages_off.contains(name);
+            let (used, total) = is_sampled.then(|| state.usage(node, storage)).unzip();
             rows.push(without_nulls(json!({
                 "id": format!("storage/{node}/{name}"),
                 "type": "storage",
@@ -109,7 +118,7 @@ fn storage_rows(request: &Request, state: &State) -> Vec<Value> {
                 "plugintype": storage.kind.name(),
                 "content": storage.content.join(","),
                 "shared": u8::from(storage.shared),
-                "status": if host.is_on() { "available" } else { "unknown" },
+                "status": if is_sampled { "available" } else { "unknown" },
                 "disk": used,
                 "maxdisk": total,
             })));
@@ -119,12 +128,13 @@ fn storage_rows(request: &Request, state: &State) -> Vec<Value> {
 }
 
 pub(super) fn next_id(request: &Request, state: &mut State) -> ApiResult<Value> {
+    let mut taken = state.vms_seen_from(&request.receiver).into_iter().map(|vm| vm.vmid);
     let vmid = match request.number("vmid") {
-        Some(vmid) if state.vm(vmid).is_ok() => {
+        Some(vmid) if taken.any(|taken| taken == vmid) => {
             return Err(ApiError::parameter("vmid", format!("VM {vmid} already exists")));
         }
         Some(vmid) => vmid,
-        None => state.vms().fold(100, |free, vm| free + u32::from(vm.vmid == free)),
+        None => taken.fold(100, |free, vmid| free + u32::from(vmid == free)),
     };
     Ok(vmid.to_string().into())
 }
@@ -135,8 +145,8 @@ pub(super) fn status(request: &Request, state: &mut State) -> ApiResult<Value> {
         "id": "cluster",
         "name": "pve-sim",
         "nodes": state.hosts.len(),
-        "quorate": u8::from(state.quorate),
-        "version": 1,
+        "quorate": u8::from(state.has_quorum(&request.receiver)),
+        "version": state.hosts.len(),
     });
     let hosts = state.hosts.iter().enumerate().map(|(index, (name, host))| {
         json!({
@@ -144,12 +154,13 @@ pub(super) fn status(request: &Request, state: &mut State) -> ApiResult<Value> {
             "id": format!("node/{name}"),
             "name": name,
             "nodeid": index + 1,
-            "ip": "127.0.0.1",
-            "online": u8::from(host.is_on()),
+            "ip": host.address,
+            "level": "",
+            "online": u8::from(state.reaches(&request.receiver, name)),
             "local": u8::from(*name == request.receiver),
         })
     });
-    Ok(std::iter::once(cluster).chain(hosts).collect())
+    Ok((state.hosts.len() > 1).then_some(cluster).into_iter().chain(hosts).collect())
 }
 
 const SEE_MAPPING: &[&str] = &["Mapping.Modify", "Mapping.Use", "Mapping.Audit"];

@@ -6,11 +6,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::request::{Request, await_briefly, without_nulls};
-use super::vm_options;
+use super::{disks, vm_options};
 use crate::Version;
 use crate::error::{ApiError, ApiResult, fail};
 use crate::model::{Config, Property, State, drives, family, is_drive, normalize_tags};
 use crate::sim::pass;
+use crate::tasks::Worker;
 
 /// Integers and booleans are numbers; all else, `memory` included, is text.
 fn typed(key: &str, value: &str) -> Value {
@@ -53,6 +54,7 @@ pub(super) async fn put(request: Request) -> ApiResult<Value> {
     check_request(&request, &sim.state(), &options)?;
     let _lock = sim.lock_config(request.host(), request.vmid()).await?;
     check_vm(&request, &sim.state(), &options)?;
+    check_change(&request, &sim.state(), &options)?;
     pass(time_to_apply(&request, &options)).await;
     apply(&request, &options).await?;
     Ok(Value::Null)
@@ -71,20 +73,44 @@ pub(super) async fn post(request: Request) -> ApiResult<Value> {
     let upid = request.fork("qmconfig", move |request, worker| async move {
         let _lock = match lock {
             Some(lock) => lock,
-            None => worker.sim.lock_config(request.host(), vmid).await?,
+            None => worker.lock_config(request.host(), vmid).await?,
         };
         check_vm(&request, &worker.sim.state(), &options)?;
-        worker.log(log_line(vmid, &options));
+        worker.log(log_line(&request));
+        check_change(&request, &worker.sim.state(), &options)?;
         worker.work(time_to_apply(&request, &options)).await?;
-        apply(&request, &options).await
+        apply(&request, &options).await?;
+        let config = worker.sim.state().vm(vmid)?.effective_config();
+        log_new_disks(&worker, request.host(), &options, &config);
+        Ok(())
     });
     let outcome = await_briefly(&sim, upid, patience).await;
     outcome.map_err(|status| ApiError::failed(format!("failed to update VM {vmid}: {status}")))
 }
 
-fn log_line(vmid: u32, options: &Config) -> String {
-    let shown = options.iter().filter(|(key, _)| *key != "cipassword");
-    shown.fold(format!("update VM {vmid}:"), |line, (key, value)| format!("{line} -{key} {value}"))
+fn log_line(request: &Request) -> String {
+    let shown = request
+        .params
+        .keys()
+        .filter(|key| !["node", "vmid", "digest", "background_delay"].contains(&key.as_str()));
+    shown.fold(format!("update VM {}:", request.vmid()), |line, key| {
+        format!("{line} -{key} {}", if key == "cipassword" { "<hidden>" } else { request.text(key) })
+    })
+}
+
+/// Logs the making of each disk that `options` asked for, and `config` now has.
+pub(super) fn log_new_disks(worker: &Worker, host: &str, options: &Config, config: &Config) {
+    for (key, asked) in drives(options).filter(|(_, drive)| storage_to_allocate_on(drive).is_some()) {
+        let Some(made) = config.get(key) else { continue };
+        let volid = Property::drive(made).head;
+        if let Some(source) = asked.get("import-from") {
+            worker.log_if_recent(format!("create full clone of drive ({source})"));
+            disks::log_copy(worker, host, &volid);
+        } else {
+            disks::log_formatting(worker, host, &volid);
+        }
+        worker.log(format!("{key}: successfully created disk '{made}'"));
+    }
 }
 
 /// The config keys among a request's parameters.
@@ -103,6 +129,7 @@ pub(super) fn time_to_apply(request: &Request, options: &Config) -> Duration {
 }
 
 fn check_request(request: &Request, state: &State, options: &Config) -> ApiResult<()> {
+    options.get("cpu").map_or(Ok(()), |cpu| state.check_cpu(cpu))?;
     if options.is_empty() && request.list("delete").chain(request.list("revert")).next().is_none() {
         fail!("no options specified");
     }
@@ -115,13 +142,23 @@ fn check_request(request: &Request, state: &State, options: &Config) -> ApiResul
             return Err(ApiError::parameter("delete", format!("unknown option '{key}'")));
         }
     }
-    options.iter().try_for_each(|(key, value)| check_option(request, state, key, value))
+    let deleted = request.list("delete").map(|key| (key, ""));
+    for (key, value) in deleted.chain(options.iter().map(|(key, value)| (&**key, &**value))) {
+        if !is_checked_late(key) {
+            state.caller(&request.token).need_for_option(request.vmid(), None, key, value)?;
+        }
+    }
+    options.iter().try_for_each(|(key, value)| check_volumes(request, state, key, value))
 }
 
-/// Whether the caller may set this, and use the volumes that it names.
-pub(super) fn check_option(request: &Request, state: &State, key: &str, value: &str) -> ApiResult<()> {
+/// The privileges for drives and devices are checked in the task, so a POST reports them as its failure.
+fn is_checked_late(key: &str) -> bool {
+    is_drive(key) || matches!(family(key), "unused" | "hostpci" | "usb" | "serial" | "rng")
+}
+
+/// Whether the caller may use the volumes that an option names.
+pub(super) fn check_volumes(request: &Request, state: &State, key: &str, value: &str) -> ApiResult<()> {
     let (caller, host) = (state.caller(&request.token), request.host());
-    caller.need_for_option(request.vmid(), request.get("pool"), key, value)?;
     let drive = Property::drive(value);
     if !is_drive(key) || matches!(&*drive.head, "none" | "cdrom") {
         return Ok(());
@@ -164,8 +201,25 @@ fn storage_to_allocate_on(drive: &Property) -> Option<&str> {
 fn check_vm(request: &Request, state: &State, options: &Config) -> ApiResult<()> {
     let vm = state.load(request.host(), request.vmid())?;
     vm.check_digest(request.get("digest"), state.version)?;
+    state.caller(&request.token).need_cpu(options.get("cpu").map(String::as_str), vm.get("cpu"))?;
     vm.check_unlocked()?;
-    state.check_quorum()?;
+    let mut config = vm.effective_config();
+    config.extend(options.clone());
+    let mib = |key: &str| config.get(key)?.trim_start_matches("current=").parse::<u64>().ok();
+    if (options.contains_key("memory") || options.contains_key("balloon"))
+        && mib("balloon").is_some_and(|balloon| balloon > mib("memory").unwrap_or(512))
+    {
+        fail!("balloon value too large (must be smaller than assigned memory)");
+    }
+    Ok(())
+}
+
+/// The checks that Proxmox makes as it writes the keys.
+fn check_change(request: &Request, state: &State, options: &Config) -> ApiResult<()> {
+    let vm = state.load(request.host(), request.vmid())?;
+    for (key, value) in options.iter().filter(|(key, _)| is_checked_late(key)) {
+        state.caller(&request.token).need_for_option(vm.vmid, None, key, value)?;
+    }
     let mut config = vm.effective_config();
     for key in request.list("delete").chain(request.list("revert")).chain(options.keys().map(String::as_str))
     {
@@ -194,12 +248,6 @@ pub(super) fn check_whole(config: &Config, options: &Config) -> ApiResult<()> {
     if let (Some((first, _)), Some((second, _))) = (cloud_init.next(), cloud_init.next()) {
         fail!("{second} - cloud-init drive is already attached at '{first}'");
     }
-    let mib = |key: &str| config.get(key)?.trim_start_matches("current=").parse::<u64>().ok();
-    if (options.contains_key("memory") || options.contains_key("balloon"))
-        && mib("balloon").is_some_and(|balloon| balloon > mib("memory").unwrap_or(512))
-    {
-        fail!("balloon value too large (must be smaller than assigned memory)");
-    }
     Ok(())
 }
 
@@ -219,6 +267,7 @@ async fn apply(request: &Request, options: &Config) -> ApiResult<()> {
     let (vmid, actor) = (request.vmid(), request.actor());
     request.sim.change(|state| {
         state.load(request.host(), vmid)?;
+        state.check_writable(request.host(), vmid)?;
         for key in request.list("revert") {
             state.edit(vmid, &actor, |vm| _ = vm.pending.remove(key))?;
         }

@@ -22,8 +22,7 @@ pub(super) async fn create(request: Request) -> ApiResult<Value> {
         *tags = normalize_tags(tags);
     }
 
-    let unable =
-        move |error: ApiError| ApiError::failed(format!("unable to create VM {vmid} - {}", error.text()));
+    let unable = move |error: ApiError| error.prefixed(&format!("unable to create VM {vmid} - "));
     let lock = sim.lock_config_as(host, vmid, Mode::Exclusive, LOCK_WAIT).await.map_err(unable)?;
     let stub = Config::from([("lock".into(), "create".into())]);
     let incarnation = sim.state().claim(vmid, host, stub, &request.actor()).map_err(unable)?;
@@ -31,7 +30,7 @@ pub(super) async fn create(request: Request) -> ApiResult<Value> {
     let upid = request.fork("qmcreate", move |request, worker| async move {
         if let Err(error) = fill(&request, &worker, options, incarnation).await {
             return sim.change(|state| {
-                if state.check_still(vmid, incarnation).is_ok() {
+                if state.check_still(vmid, incarnation).is_ok() && state.has_quorum(request.host()) {
                     state.destroy(vmid, &worker.actor, false)?;
                 }
                 Err(unable(error))
@@ -51,14 +50,20 @@ pub(super) async fn create(request: Request) -> ApiResult<Value> {
 
 fn check(request: &Request, state: &State, options: &Config) -> ApiResult<()> {
     let (caller, vmid, pool) = (state.caller(&request.token), request.vmid(), request.get("pool"));
-    state.check_quorum()?;
+    options.get("cpu").map_or(Ok(()), |cpu| state.check_cpu(cpu))?;
+    state.check_quorum(request.host())?;
     clone::may_allocate(request, state, request.text("vmid"))?;
+    if request.flag("ha-managed") {
+        caller.need("/", &["Sys.Console"])?;
+    }
     if request.get("archive").is_some() {
         fail!("pve-sim does not restore archives");
     }
     for (key, value) in options {
-        config::check_option(request, state, key, value)?;
+        caller.need_for_option(vmid, pool, key, value)?;
+        config::check_volumes(request, state, key, value)?;
     }
+    caller.need_cpu(request.get("cpu"), None)?;
     config::check_whole(options, options)?;
     if state.version == Version::V9 {
         if request.flag("start") {
@@ -76,9 +81,11 @@ async fn fill(request: &Request, worker: &Worker, options: Config, incarnation: 
     let (sim, vmid) = (&worker.sim, request.vmid());
     config::queue_for_storages(request, &options).await?;
     worker.work(config::time_to_apply(request, &options)).await?;
+    sim.state().check_still(vmid, incarnation)?;
+    sim.state().check_writable(request.host(), vmid)?;
+    let config = sim.state().build_config(request.host(), vmid, options.clone())?;
+    config::log_new_disks(worker, request.host(), &options, &config);
     sim.change(|state| {
-        state.check_still(vmid, incarnation)?;
-        let config = state.build_config(request.host(), vmid, options)?;
         state.edit(vmid, &worker.actor, |vm| {
             vm.config = config;
             vm.pool = request.get("pool").map(Into::into);

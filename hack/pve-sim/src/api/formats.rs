@@ -1,6 +1,9 @@
 //! The syntax of string parameters.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::params::{MISSING, UNKNOWN};
 use crate::model::{NIC_MODELS, Property, is_drive, parse_size};
@@ -13,6 +16,13 @@ const DRIVE_KEYS: &str = "aio backup cache detect_zeroes discard format import-f
     serial shared size snapshot volume werror";
 const BOOLEAN_KEYS: &str = "backup base64 enabled firewall fstrim_cloned_disks hidden iothread link_down pcie \
     pre-enrolled-keys replicate ro rombar shared snapshot ssd x-vga";
+
+static MACHINE_TYPE: LazyLock<Regex> = LazyLock::new(|| {
+    let (version, revision) = (r"-\d+(\.\d+)+", r"(\+pve\d+)?");
+    let pattern =
+        format!(r"^(pc|q35|pc(-i440fx|-q35)?{version}{revision}(\.pxe)?|virt({version})?{revision})$");
+    Regex::new(&pattern).expect("it is valid")
+});
 
 fn ensure(holds: bool, detail: &str) -> Checked {
     if holds { Ok(()) } else { Err(format!("invalid format - {detail}\n")) }
@@ -63,6 +73,11 @@ fn within(key: &str, value: Option<&str>, minimum: u32, maximum: u32) -> Checked
 pub(super) fn dns_name(text: &str) -> Checked {
     let is_label = |label: &str| made_of(label, "-") && !label.starts_with('-') && !label.ends_with('-');
     ensure(text.split('.').all(is_label), "value does not look like a valid DNS name")
+}
+
+pub(super) fn vmid(text: &str) -> Checked {
+    let holds = (3..=9).contains(&text.len()) && text.starts_with(|c| ('1'..='9').contains(&c));
+    ensure(holds, "value does not look like a valid VM ID")
 }
 
 pub(super) fn pool_id(text: &str) -> Checked {
@@ -158,5 +173,5 @@ pub(super) fn machine(text: &str) -> Checked {
     properties(text, Some("type"), |key| among("aw-bits enable-s3 enable-s4 viommu", key))?;
     let machine = Property::parse(text);
     let kind = machine.get("type").unwrap_or(&machine.head);
-    ensure_key(["pc", "q35", "virt"].iter().any(|family| kind.starts_with(family)), "type", NO_MATCH)
+    ensure_key(kind.is_empty() || MACHINE_TYPE.is_match(kind), "type", NO_MATCH)
 }

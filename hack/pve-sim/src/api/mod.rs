@@ -5,9 +5,13 @@ mod clone;
 mod cluster;
 mod config;
 mod create;
+mod destroy;
 mod disks;
+mod download;
 mod formats;
 mod ha;
+mod ha_manager;
+mod migrate;
 mod multipart;
 mod nodes;
 pub(crate) mod params;
@@ -16,8 +20,11 @@ mod power;
 mod request;
 mod route;
 pub(crate) mod routes;
+mod status;
 mod storage;
+mod suspend;
 mod tasks;
+mod upload;
 mod vm_options;
 mod wire;
 
@@ -26,10 +33,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use self::request::Request;
+use self::request::{Request, without_nulls};
 use self::route::{Handler, Route};
 use self::wire::Parsed;
-use crate::error::{ApiError, ApiResult, Layer, fail};
+use crate::error::{ApiError, ApiResult, Layer};
 use crate::sim::{detach, pass};
 use crate::{Call, Fault, Sim, Version};
 
@@ -48,6 +55,7 @@ impl Sim {
         let route = routes::find(&parsed.method, &parsed.path);
         let mut call = Call {
             at: self.state().elapsed(),
+            host: host.into(),
             method: parsed.method.clone(),
             path: parsed.path.clone(),
             route: route.map(|route| route.path),
@@ -65,6 +73,11 @@ impl Sim {
         self.0.calls.lock().answered(call.seq, response.status().as_u16());
         tracing::debug!(method = call.method, path = call.path, status = response.status().as_u16());
         response
+    }
+
+    /// Whether the simulator has a route for this call. The path is below `/api2/json`.
+    pub fn serves(method: &str, path: &str) -> bool {
+        routes::find(method, path).is_some()
     }
 
     pub(crate) fn first_host_on(&self) -> Option<String> {
@@ -135,12 +148,12 @@ impl Sim {
             allowed => allowed?,
         }
         // An upload is not forwarded: the host that took it copies it to the one in the path.
-        let host = request.get("node").filter(|_| !route.is_upload()).unwrap_or(&request.receiver);
-        let workers = match self.state().host(host) {
-            Ok(host) if host.is_on() => host.workers.clone(),
-            Ok(_) => return Err(ApiError::no_route_to_host()),
-            Err(_) => fail!("hostname lookup '{host}' failed - failed to get address info for: {host}"),
-        };
+        let is_forwarded = request.get("node").is_some() && !route.is_upload();
+        let host = if is_forwarded { request.host() } else { &request.receiver };
+        let workers = self.state().resolve(host)?.workers.clone();
+        if !self.state().reaches(&request.receiver, host) {
+            return Err(ApiError::no_route_to_host());
+        }
         let _worker = if route.protected { workers.acquire().await.ok() } else { None };
 
         params::verify(&route.params, &request.params, self.version())?;
@@ -152,7 +165,8 @@ impl Sim {
             Handler::Slow(handler) => handler(request).await?,
             Handler::Paged(handler) => {
                 let rows = handler(&request, &self.state())?;
-                return Ok(json!({"total": rows.len(), "data": request.page(rows)}));
+                let total = Some(rows.len()).filter(|total| *total > 0);
+                return Ok(without_nulls(json!({"total": total, "data": request.page(rows)})));
             }
         };
         Ok(Value::from_iter([("data", data)]))

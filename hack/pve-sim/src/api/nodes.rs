@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::power;
-use super::request::{Request, without_nulls};
+use super::request::{Request, merged, without_nulls};
+use super::status;
 use crate::error::{ApiError, ApiResult};
-use crate::model::State;
+use crate::model::{HostState, State};
+use crate::tls::Authority;
 
 /// Bytes in use on each host: half of what its running guests may have.
 fn memory_in_use(state: &State) -> BTreeMap<&str, u64> {
@@ -18,71 +19,139 @@ fn memory_in_use(state: &State) -> BTreeMap<&str, u64> {
     used
 }
 
-pub(super) fn rows(request: &Request, state: &State) -> Vec<Value> {
+/// Each host's name and row. A lost host keeps its capacity for as long as its last sample is kept.
+pub(super) fn rows<'a>(request: &'a Request, state: &'a State) -> impl Iterator<Item = (&'a String, Value)> {
     let (caller, used) = (state.caller(&request.token), memory_in_use(state));
-    let rows = state.hosts.iter().map(|(name, host)| {
-        let status = if host.is_on() { "online" } else { "offline" };
+    state.hosts.iter().map(move |(name, host)| {
+        let is_online = state.reaches(&request.receiver, name);
+        let status = if is_online { "online" } else { "offline" };
         let mut row = json!({"id": format!("node/{name}"), "type": "node", "node": name, "status": status});
-        if host.is_on() && caller.has(&format!("/nodes/{name}"), &["Sys.Audit"]) {
+        if !state.has_samples(&request.receiver, name) {
+            return (name, row);
+        }
+        row["level"] = "".into();
+        if caller.has(&format!("/nodes/{name}"), &["Sys.Audit"]) {
             let total = host.spec.memory_mib << 20;
             row["maxmem"] = total.into();
-            row["mem"] = used.get(name.as_str()).map_or(0, |used| total.min(*used)).into();
             row["maxcpu"] = host.spec.cpus.into();
-            row["cpu"] = 0.05.into();
-            row["uptime"] = state.elapsed().as_secs().into();
+            row["maxdisk"] = (100_u64 << 30).into();
+            if is_online {
+                row["mem"] = used.get(name.as_str()).map_or(0, |used| total.min(*used)).into();
+                row["cpu"] = 0.05.into();
+                row["disk"] = (5_u64 << 30).into();
+                row["uptime"] = state.elapsed().as_secs().into();
+            }
         }
-        row
-    });
-    rows.collect()
+        (name, row)
+    })
+}
+
+fn authority<'a>(request: &'a Request, state: &State) -> ApiResult<&'a Authority> {
+    request.sim.authority(state).map_err(|error| ApiError::failed(error.to_string()))
 }
 
 pub(super) fn list(request: &Request, state: &mut State) -> ApiResult<Value> {
-    Ok(rows(request, state).into())
+    let authority = authority(request, state)?;
+    let rows = rows(request, state).map(|(name, mut row)| {
+        row["ssl_fingerprint"] = json!(authority.hosts.get(name).map(|(leaf, _)| &leaf.fingerprint));
+        row
+    });
+    Ok(rows.collect())
 }
 
 pub(super) fn status(request: &Request, state: &mut State) -> ApiResult<Value> {
     let host = &state.host(request.host())?.spec;
-    let total = host.memory_mib << 20;
+    let (total, (version, repoid)) = (host.memory_mib << 20, state.version.package());
     let used = memory_in_use(state).get(request.host()).map_or(0, |used| total.min(*used));
     Ok(json!({
         "uptime": state.elapsed().as_secs(),
         "cpu": 0.05,
         "cpuinfo": {"cpus": host.cpus, "cores": host.cpus, "sockets": 1, "model": "Simulated CPU"},
         "memory": {"total": total, "used": used, "free": total - used},
-        "pveversion": format!("pve-manager/{}.1/0000000000000000", state.version.release()),
+        "pveversion": format!("pve-manager/{version}/{repoid}"),
         "current-kernel": {"sysname": "Linux", "machine": "x86_64"},
     }))
 }
 
-/// A bridge is listed only to those who may see it, or one of its VLANs.
+/// A host's one port, and its bridges. The first has the port and the address, and the others take VLANs.
+fn interfaces(host: &HostState) -> impl Iterator<Item = Value> {
+    let row = |name: &str, kind: &str, index: usize| {
+        json!({
+            "iface": name, "type": kind, "active": 1, "priority": 3 + index,
+            "families": ["inet"], "method": "manual", "method6": "manual",
+        })
+    };
+    let bridges = host.spec.bridges.iter().enumerate().map(move |(index, name)| {
+        let own = match index {
+            0 => json!({
+                "bridge_ports": "nic0", "method": "static",
+                "address": host.address, "cidr": format!("{}/24", host.address), "netmask": "24",
+            }),
+            _ => json!({"bridge_ports": "", "bridge_vlan_aware": 1, "bridge_vids": "2-4094"}),
+        };
+        let common = json!({"autostart": 1, "bridge_fd": "0", "bridge_stp": "off"});
+        merged(merged(row(name, "bridge", index + 1), common), own)
+    });
+    bridges.chain([row("nic0", "eth", 0)])
+}
+
+/// A bridge or VNet is listed only to those who may see it, or one of its VLANs.
 pub(super) fn network(request: &Request, state: &mut State) -> ApiResult<Value> {
-    let caller = state.caller(&request.token);
-    let visible = |bridge: &&String| {
-        let path = format!("/sdn/zones/localnetwork/{bridge}");
+    let (caller, wanted) = (state.caller(&request.token), request.get("type"));
+    let is_visible = |row: &Value| {
+        let path = state.acl_path_of_bridge(row["iface"].as_str().unwrap_or_default());
         let may_see = |path: &str| caller.has(path, &["SDN.Audit", "SDN.Use"]);
-        may_see(&path)
+        row["type"] == "eth"
+            || may_see(&path)
             || caller.acl_paths().any(|vlan| vlan.starts_with(&format!("{path}/")) && may_see(vlan))
     };
-    let bridges = state.host(request.host())?.spec.bridges.iter().filter(visible);
-    let rows = (bridges.map(|bridge| (bridge.as_str(), "bridge")))
-        .chain([("eno1", "eth")])
-        .filter(|(_, kind)| request.get("type").is_none_or(|wanted| wanted.ends_with(kind)))
-        .map(|(name, kind)| json!({"iface": name, "type": kind, "active": 1, "autostart": 1, "method": "manual"}));
+    let is_wanted =
+        |row: &Value| wanted.is_none_or(|wanted| wanted.ends_with(row["type"].as_str().unwrap_or_default()));
+    let vnets = (state.vnets.values())
+        .filter(|vnet| wanted == Some("any_bridge") && vnet.hosts.iter().any(|host| host == request.host()))
+        .map(|vnet| json!({"iface": vnet.name, "type": "vnet", "active": "1", "comments": null, "ipam": 0, "vlanaware": 0}));
+    Ok(interfaces(state.host(request.host())?).filter(is_wanted).chain(vnets).filter(is_visible).collect())
+}
+
+pub(super) fn interface(request: &Request, state: &mut State) -> ApiResult<Value> {
+    let found = interfaces(state.host(request.host())?).find(|row| row["iface"] == request.text("iface"));
+    let row = found.ok_or_else(|| ApiError::parameter("iface", "interface does not exist"))?;
+    Ok(without_nulls(merged(row, json!({"iface": null}))))
+}
+
+/// Proxmox looks for the host's own certificate under the name in the path, so `localhost` has none.
+pub(super) fn certificates(request: &Request, state: &mut State) -> ApiResult<Value> {
+    let authority = authority(request, state)?;
+    let leaf = authority.hosts.get(request.text("node")).map(|(leaf, _)| ("pve-ssl.pem", leaf));
+    let rows = std::iter::once(("pve-root-ca.pem", &authority.root)).chain(leaf).map(|(name, file)| {
+        json!({
+            "filename": name,
+            "fingerprint": file.fingerprint,
+            "pem": file.pem,
+            "subject": file.subject,
+            "issuer": authority.root.subject,
+            "san": file.names,
+            "notbefore": file.validity.0,
+            "notafter": file.validity.1,
+            "public-key-type": "id-ecPublicKey",
+            "public-key-bits": 256,
+        })
+    });
     Ok(rows.collect())
 }
 
-pub(super) fn certificates(request: &Request, state: &mut State) -> ApiResult<Value> {
-    let authority = request.sim.authority(state).map_err(|error| ApiError::failed(error.to_string()))?;
-    let leaf = authority.hosts.get(request.host()).map(|(leaf, _)| ("pve-ssl.pem", leaf));
-    let files = std::iter::once(("pve-root-ca.pem", &authority.root)).chain(leaf);
-    Ok(files
-        .map(|(name, file)| json!({"filename": name, "fingerprint": file.fingerprint, "pem": file.pem}))
-        .collect())
+fn guests(request: &Request, state: &State, containers: bool) -> impl Iterator<Item = Value> {
+    let caller = state.caller(&request.token);
+    (state.vms().filter(move |vm| vm.host == request.host() && vm.container == containers))
+        .filter(move |vm| caller.has(&format!("/vms/{}", vm.vmid), &["VM.Audit"]))
+        .map(|vm| status::row(vm, state.version))
 }
 
 pub(super) fn vms(request: &Request, state: &mut State) -> ApiResult<Value> {
-    let caller = state.caller(&request.token);
-    let here = state.vms().filter(|vm| vm.host == request.host() && !vm.container);
-    let visible = here.filter(|vm| caller.has(&format!("/vms/{}", vm.vmid), &["VM.Audit"]));
-    Ok(visible.map(|vm| without_nulls(power::status_row(vm))).collect())
+    Ok(guests(request, state, false).collect())
+}
+
+pub(super) fn containers(request: &Request, state: &mut State) -> ApiResult<Value> {
+    let own = json!({"type": "lxc", "swap": 0, "maxswap": 512 << 20, "diskread": 0, "diskwrite": 0});
+    Ok(guests(request, state, true).map(|row| merged(row, own.clone())).collect())
 }

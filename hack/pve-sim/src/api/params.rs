@@ -64,7 +64,7 @@ pub(super) fn array(name: &'static str) -> Param {
 }
 
 pub(super) fn vmid(name: &'static str) -> Param {
-    integer(name).min(100).max(999_999_999)
+    integer(name).min(100).max(999_999_999).format(super::formats::vmid)
 }
 
 /// The choices are separated by spaces.
@@ -123,6 +123,7 @@ impl Param {
             "number" if !value.parse().is_ok_and(f64::is_finite) => return mistyped(value),
             _ => value.parse::<f64>().unwrap_or_default(),
         };
+        self.format.map_or(Ok(()), |format| format(value))?;
         if let Some(minimum) = self.minimum.filter(|minimum| numeric < *minimum as f64) {
             return Err(format!("value must have a minimum value of {minimum}"));
         }
@@ -136,7 +137,7 @@ impl Param {
             let choices = self.choices.join(", ");
             return Err(format!("value '{value}' does not have a value in the enumeration '{choices}'"));
         }
-        self.format.map_or(Ok(()), |format| format(value))
+        Ok(())
     }
 }
 
@@ -148,7 +149,9 @@ pub(super) fn verify(table: &[Param], values: &Values, version: Version) -> ApiR
     for (name, values) in values {
         let param = known().find(|param| param.is_called(name));
         if let Err(text) = param.map_or_else(|| Err(UNKNOWN.into()), |param| param.check(values)) {
-            errors.insert(name.clone(), text);
+            // Proxmox names a key of a property string after the parameter that holds it.
+            errors
+                .insert(name.clone(), text.replacen("format error\n", &format!("format error\n{name}."), 1));
         }
     }
     if errors.is_empty() { Ok(()) } else { Err(ApiError::parameters(errors)) }

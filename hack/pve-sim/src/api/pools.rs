@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::vm_row;
+use super::cluster::sampled_row;
 use super::request::Request;
 use crate::Pool;
 use crate::error::{ApiError, ApiResult, fail};
 use crate::model::State;
 
 pub(super) fn list(request: &Request, state: &mut State) -> ApiResult<Value> {
-    if let Some(pool) = request.get("poolid") {
-        state.caller(&request.token).need(&format!("/pool/{pool}"), &["Pool.Audit"])?;
+    // Proxmox asks for no privilege here, unlike on the route with the pool in its path.
+    if request.get("poolid").is_some() {
         return Ok(json!([read(request, state)?]));
     }
     let caller = state.caller(&request.token);
@@ -20,20 +20,22 @@ pub(super) fn list(request: &Request, state: &mut State) -> ApiResult<Value> {
 
 pub(super) fn read(request: &Request, state: &mut State) -> ApiResult<Value> {
     let (name, node) = (request.text("poolid"), &request.receiver);
+    state.sample_all();
     let Some(pool) = state.pools.get(name) else { fail!("pool '{name}' does not exist") };
     let storage_row = |name| json!({"id": format!("storage/{node}/{name}"), "type": "storage", "node": node, "storage": name});
     let mut members: Vec<_> = pool.storages.iter().map(storage_row).collect();
-    for vmid in Vec::from_iter(state.vms().filter(|vm| vm.pool.as_deref() == Some(name)).map(|vm| vm.vmid)) {
-        let sample = state.last_sample(vmid);
-        members.push(vm_row(state.vm(vmid)?, sample));
-    }
+    members.extend(
+        state.vms().filter(|vm| vm.pool.as_deref() == Some(name)).map(|vm| sampled_row(state, node, vm)),
+    );
     members.retain(|member| request.get("type").is_none_or(|kind| member["type"] == kind));
     Ok(json!({"poolid": name, "members": members}))
 }
 
 pub(super) fn create(request: &Request, state: &mut State) -> ApiResult<Value> {
     let name = request.text("poolid");
-    state.check_quorum()?;
+    if !state.has_quorum(&request.receiver) {
+        fail!("create pool failed: cfs-lock 'file-user_cfg' error: no quorum!");
+    }
     if state.pools.contains_key(name) {
         fail!("create pool failed: pool '{name}' already exists");
     }
@@ -57,7 +59,7 @@ pub(super) fn update(request: &Request, state: &mut State) -> ApiResult<Value> {
 
 fn check_update(request: &Request, state: &State) -> ApiResult<Vec<u32>> {
     let (name, caller) = (request.text("poolid"), state.caller(&request.token));
-    if !state.quorate {
+    if !state.has_quorum(&request.receiver) {
         fail!("cfs-lock 'file-user_cfg' error: no quorum!");
     }
     if !state.pools.contains_key(name) {

@@ -1,84 +1,100 @@
-//! A VM's status, power and end.
+//! Starting, stopping and restarting a VM.
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::request::{Request, without_nulls};
+use super::agent;
+use super::request::Request;
 use crate::error::{ApiError, ApiResult, fail};
-use crate::model::{Sample, State, Vm, drives};
-use crate::sim::{detach, pass};
+use crate::model::{State, Vm};
 use crate::tasks::Worker;
 
-pub(super) fn status_row(vm: &Vm) -> Value {
-    let Sample { name, template, uptime, cpus, memory, disk } = Sample::of(vm);
-    json!({
-        "vmid": vm.vmid,
-        "name": name,
-        "status": if vm.is_running() { "running" } else { "stopped" },
-        "uptime": uptime.unwrap_or(0),
-        "cpus": cpus,
-        "maxmem": memory,
-        "maxdisk": disk,
-        "pid": uptime.map(|_| 10_000 + vm.incarnation * 100 + u64::from(vm.boots)),
-        "lock": vm.get("lock"),
-        "tags": vm.get("tags"),
-        "template": template.then_some(1),
-    })
+/// The keys that hold a hibernated VM's memory and what it ran with.
+const HIBERNATION: [&str; 5] = ["lock", "vmstate", "runningcpu", "runningmachine", "running-nets-host-mtu"];
+
+#[derive(Clone, Copy)]
+pub(super) enum Manner {
+    PowerOff,
+    Shutdown { timeout: Duration, force: bool },
 }
 
-pub(super) fn current(request: &Request, state: &mut State) -> ApiResult<Value> {
-    let vm = state.load(request.host(), request.vmid())?;
-    let mut row = status_row(vm);
-    row["qmpstatus"] = row["status"].clone();
-    row["agent"] = vm.agent_enabled().then_some(1).into();
-    row["ha"] = without_nulls(json!({"managed": u8::from(vm.ha.is_some()), "state": vm.ha}));
-    Ok(without_nulls(row))
+impl Manner {
+    fn shutdown(request: &Request) -> Self {
+        let timeout = Duration::from_secs(request.number::<u32>("timeout").unwrap_or(60).into());
+        Self::Shutdown { timeout, force: request.flag("forceStop") }
+    }
 }
 
-fn is_ha_managed(request: &Request) -> bool {
-    request.sim.state().vm(request.vmid()).is_ok_and(|vm| vm.ha.as_ref().is_some_and(|ha| ha != "ignored"))
+fn is(request: &Request, test: impl FnOnce(&Vm) -> bool) -> bool {
+    request.sim.state().vm(request.vmid()).is_ok_and(test)
 }
 
 /// The task ends when the HA manager has the request, which is before it acts.
 fn ask_ha_manager(request: Request, start: bool) -> Value {
-    let upid = request.fork(if start { "hastart" } else { "hastop" }, move |request, worker| async move {
-        let (vmid, wish) = (request.vmid(), if start { "started" } else { "stopped" });
+    let (kind, verb, wanted) =
+        if start { ("hastart", "start", "started") } else { ("hastop", "stop", "stopped") };
+    let upid = request.fork(kind, move |request, worker| async move {
+        let (sim, vmid) = (&worker.sim, request.vmid());
+        worker.log(format!("Requesting HA {verb} for VM {vmid}"));
         worker.work(Duration::ZERO).await?;
-        let (sim, actor) = (request.sim.clone(), request.actor());
-        sim.state().check_quorum()?;
-        sim.state().edit(vmid, &actor, |vm| vm.ha = Some(wish.into()))?;
-        drop(detach(async move {
-            pass(sim.timings().ha).await;
-            sim.change(|state| match state.vm(vmid)? {
-                vm if vm.ha.as_deref() != Some(wish) => Ok(()),
-                vm if start => state.check_start(vm).and_then(|()| state.power_on(vmid, &actor)),
-                vm => vm.check_unlocked().and_then(|()| state.power_off(vmid, &actor)),
-            })
-        }));
+        sim.state().check_quorum(request.host())?;
+        if sim.state().vm(vmid)?.ha_service.state == Some("error") {
+            fail!("service 'vm:{vmid}' in error state, must be disabled and fixed first");
+        }
+        sim.state().edit(vmid, &worker.actor, |vm| vm.ha = Some(wanted.into()))?;
+        sim.ask_ha_manager(vmid);
         Ok(())
     });
     upid.into()
 }
 
 pub(super) async fn start(request: Request) -> ApiResult<Value> {
-    request.sim.state().check_quorum()?;
-    if is_ha_managed(&request) {
+    request.sim.state().check_quorum(request.host())?;
+    if is(&request, Vm::is_ha_managed) {
         return Ok(ask_ha_manager(request, true));
     }
     let upid = request.fork("qmstart", |request, worker| async move {
-        let (sim, host, vmid) = (&worker.sim, request.host(), request.vmid());
-        let check = |state: &State| state.check_start(state.load(host, vmid)?);
-        let _lock = sim.lock_config(host, vmid).await?;
-        check(&sim.state())?;
-        worker.work(sim.timings().start).await?;
-        sim.change(|state| check(state).and_then(|()| state.power_on(vmid, &worker.actor)))
+        boot(&worker, request.host(), request.vmid()).await
     });
     Ok(upid.into())
 }
 
+pub(super) async fn boot(worker: &Worker, host: &str, vmid: u32) -> ApiResult<()> {
+    let sim = &worker.sim;
+    let check = |state: &State| state.check_start(state.load(host, vmid)?);
+    let _lock = worker.lock_config(host, vmid).await?;
+    check(&sim.state())?;
+    let vm = sim.state().vm(vmid)?.clone();
+    let warnings = sim.state().start_warnings(&vm);
+    warnings.iter().for_each(|warning| worker.log(format!("WARN: {warning}")));
+    if let Some(saved) = vm.get("vmstate") {
+        worker.log("Resuming suspended VM");
+        for (nic, mtu) in vm
+            .get("running-nets-host-mtu")
+            .into_iter()
+            .flat_map(|all| all.split(','))
+            .filter_map(|nic| nic.split_once('='))
+        {
+            worker.log(format!("netdev {nic}: using 'host_mtu={mtu}' for migration compat"));
+        }
+        worker.log(format!("activating and using '{saved}' as vmstate"));
+    }
+    worker.work(sim.timings().start).await?;
+    sim.change(|state| check(state).and_then(|()| state.power_on(vmid, &worker.actor)))?;
+    if vm.is_hibernated() {
+        worker.log("Resumed VM, removing state");
+        let mut state = sim.state();
+        state.free_volume(host, vm.get("vmstate").unwrap_or_default());
+        state.edit(vmid, &worker.actor, |vm| {
+            vm.config.retain(|key, _| !HIBERNATION.contains(&key.as_str()))
+        })?;
+    }
+    Ok(())
+}
+
 pub(super) async fn stop(request: Request) -> ApiResult<Value> {
-    match (is_ha_managed(&request), request.flag("overrule-shutdown")) {
+    match (is(&request, Vm::is_ha_managed), request.flag("overrule-shutdown")) {
         (true, true) => {
             return Err(ApiError::parameter("overrule-shutdown", "Not applicable for HA resources."));
         }
@@ -92,36 +108,54 @@ pub(super) async fn stop(request: Request) -> ApiResult<Value> {
         }
         (false, false) => {}
     }
-    Ok(request.fork("qmstop", |request, worker| halt(request, worker, false)).into())
+    Ok(fork_halt(request, "qmstop", Manner::PowerOff))
 }
 
 pub(super) async fn shutdown(request: Request) -> ApiResult<Value> {
-    if is_ha_managed(&request) {
+    let is_paused = is(&request, |vm| matches!(vm.run_state(), "paused" | "prelaunch" | "suspended"));
+    if is_paused && !request.flag("forceStop") {
+        fail!("VM is paused - cannot shutdown");
+    }
+    if is(&request, Vm::is_ha_managed) {
         return Ok(ask_ha_manager(request, false));
     }
-    Ok(request.fork("qmshutdown", |request, worker| halt(request, worker, true)).into())
+    let manner = if is_paused { Manner::PowerOff } else { Manner::shutdown(&request) };
+    Ok(fork_halt(request, "qmshutdown", manner))
 }
 
-async fn halt(request: Request, worker: Worker, gently: bool) -> ApiResult<()> {
-    let (sim, host, vmid) = (&worker.sim, request.host(), request.vmid());
-    let _lock = sim.lock_config(host, vmid).await?;
+fn fork_halt(request: Request, kind: &'static str, manner: Manner) -> Value {
+    request
+        .fork(kind, move |request, worker| async move {
+            halt(&worker, request.host(), request.vmid(), manner).await
+        })
+        .into()
+}
+
+pub(super) async fn halt(worker: &Worker, host: &str, vmid: u32, manner: Manner) -> ApiResult<()> {
+    let (sim, timings) = (&worker.sim, worker.sim.timings());
+    let _lock = worker.lock_config(host, vmid).await?;
     let vm = sim.state().locate(host, vmid)?.clone();
     if !vm.is_running() {
         return Ok(());
     }
     vm.check_unlocked()?;
-    let timings = sim.timings();
-    let timeout = Duration::from_secs(request.number::<u32>("timeout").unwrap_or(60).into());
-    if !gently {
-        worker.work(timings.stop).await?;
-    } else if timings.shutdown <= timeout && vm.guest.get().is_none_or(|guest| guest.obeys_shutdown()) {
-        worker.work(timings.shutdown).await?;
-    } else {
-        worker.work(timeout).await?;
-        if !request.flag("forceStop") {
-            fail!("VM quit/powerdown failed - got timeout");
+    if let Manner::Shutdown { timeout, force } = manner {
+        if vm.agent_enabled() && !agent::answers(sim, &vm).await {
+            let why = agent::timeout_text(sim.version(), vmid, "guest-ping");
+            worker.log(format!("QEMU Guest Agent is not running - {why}"));
         }
-        worker.log("VM quit/powerdown failed - terminating now with SIGTERM".into());
+        let obeys = vm.halted.is_none() && vm.guest.get().is_none_or(|guest| guest.obeys_shutdown());
+        if obeys && timings.shutdown <= timeout {
+            worker.work(timings.shutdown).await?;
+        } else {
+            worker.work(timeout).await?;
+            if !force {
+                fail!("VM quit/powerdown failed - got timeout");
+            }
+            worker.log("VM still running - terminating now with SIGTERM");
+        }
+    } else {
+        worker.work(timings.stop).await?;
     }
     sim.change(|state| {
         state.locate(host, vmid)?;
@@ -129,51 +163,25 @@ async fn halt(request: Request, worker: Worker, gently: bool) -> ApiResult<()> {
     })
 }
 
-/// What Proxmox checks in the request, and again in the task.
-fn check_destroy<'a>(request: &Request, state: &'a State) -> ApiResult<&'a Vm> {
-    let vmid = request.vmid();
-    let vm = state.load(request.host(), vmid)?;
-    if vm.flag("protection") {
-        fail!("can't remove VM {vmid} - protection mode enabled");
+pub(super) fn check_running(request: &Request) -> ApiResult<()> {
+    if !request.sim.state().locate(request.host(), request.vmid())?.is_running() {
+        fail!("VM {} not running", request.vmid());
     }
-    if vm.ha.is_some() && !request.flag("purge") {
-        fail!("unable to remove VM {vmid} - used in HA resources and purge parameter not set.");
-    }
-    if vm.is_running() {
-        fail!("VM {vmid} is running - destroy failed");
-    }
-    Ok(vm)
+    Ok(())
 }
 
-/// Returns the storages that the VM has disks on.
-fn check_destroy_in_task(request: &Request, state: &State) -> ApiResult<Vec<String>> {
-    let vm = check_destroy(request, state)?;
-    vm.check_unlocked()?;
-    state.check_quorum()?;
-    let mut storages = Vec::new();
-    for (_, disk) in drives(&vm.config).filter(|(_, drive)| !drive.is_cdrom()) {
-        if state.has_linked_clones(&vm.host, &disk.head) {
-            fail!("base volume '{}' is still in use by linked cloned", disk.head);
-        }
-        storages.extend(disk.storage().map(Into::into));
+/// The task ends when the guest is down. Proxmox then starts the VM in a task of its own.
+pub(super) async fn reboot(request: Request) -> ApiResult<Value> {
+    if is(&request, |vm| matches!(vm.run_state(), "paused" | "prelaunch" | "suspended")) {
+        fail!("VM is paused - cannot shutdown");
     }
-    Ok(storages)
-}
-
-pub(super) async fn destroy(request: Request) -> ApiResult<Value> {
-    check_destroy(&request, &request.sim.state())?;
-    let upid = request.fork("qmdestroy", |request, worker| async move {
-        let (sim, host, vmid) = (&worker.sim, request.host(), request.vmid());
-        let _lock = sim.lock_config(host, vmid).await?;
-        let storages = check_destroy_in_task(&request, &sim.state())?;
-        for storage in storages {
-            sim.take_turn_on_storage(host, &storage).await?;
-        }
-        worker.work(sim.timings().destroy).await?;
-        sim.change(|state| {
-            check_destroy_in_task(&request, state)?;
-            state.destroy(vmid, &worker.actor, request.flag("destroy-unreferenced-disks"))
-        })
+    check_running(&request)?;
+    let upid = request.fork("qmreboot", |request, worker| async move {
+        let (host, vmid) = (request.host().to_owned(), request.vmid());
+        halt(&worker, &host, vmid, Manner::shutdown(&request)).await?;
+        let launch = crate::tasks::Launch::as_root(&host, "qmstart", vmid);
+        worker.sim.fork(launch, |worker| async move { boot(&worker, &host, vmid).await });
+        Ok(())
     });
     Ok(upid.into())
 }

@@ -44,8 +44,12 @@ impl Request {
         self.text(name).split([',', ';', ' ']).filter(|item| !item.is_empty())
     }
 
+    /// The host in the path, where `localhost` is the one that took the connection.
     pub fn host(&self) -> &str {
-        self.text("node")
+        match self.text("node") {
+            "localhost" => &self.receiver,
+            host => host,
+        }
     }
 
     pub fn vmid(&self) -> u32 {
@@ -99,6 +103,14 @@ pub(super) async fn await_briefly(sim: &Sim, upid: String, seconds: Option<u64>)
 pub(super) fn without_nulls(mut row: Value) -> Value {
     if let Some(fields) = row.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
+    }
+    row
+}
+
+/// `row` with the fields of `more`.
+pub(super) fn merged(mut row: Value, more: Value) -> Value {
+    if let (Some(fields), Value::Object(more)) = (row.as_object_mut(), more) {
+        fields.extend(more);
     }
     row
 }

@@ -81,6 +81,15 @@ impl Route {
         self
     }
 
+    /// Limits the length of a parameter in the path.
+    pub(super) fn with_length(mut self, name: &str, characters: usize) -> Self {
+        self.params
+            .iter_mut()
+            .filter(|param| param.name == name)
+            .for_each(|param| param.max_length = Some(characters));
+        self
+    }
+
     pub(super) fn unprotected(self) -> Self {
         Self { protected: false, ..self }
     }

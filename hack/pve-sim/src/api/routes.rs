@@ -7,8 +7,8 @@ use super::route::Handler::{Now, Paged, Slow};
 use super::route::Needs::{self, Agent, Custom, Nothing, OnHost, OnPool, OnRoot, OnStorage, OnVm};
 use super::route::{Route, route};
 use super::{
-    agent, clone, cluster, config, create, disks, formats, ha, nodes, pools, power, storage, tasks,
-    vm_options,
+    agent, clone, cluster, config, create, destroy, disks, download, formats, ha, migrate, nodes, pools,
+    power, status, storage, suspend, tasks, upload, vm_options,
 };
 use crate::Version::{V8, V9, V9Early};
 
@@ -42,6 +42,7 @@ fn cluster_routes() -> Vec<Route> {
             .taking([choice("type", "vm storage node sdn")]),
         route("GET /cluster/nextid", Nothing, Now(cluster::next_id)).unprotected().taking([vmid("vmid")]),
         route("GET /cluster/status", OnRoot("Sys.Audit"), Now(cluster::status)),
+        route("GET /cluster/tasks", Nothing, Now(tasks::of_cluster)).unprotected(),
         route("GET /cluster/mapping/pci", Nothing, Now(cluster::pci_mappings))
             .unprotected()
             .taking([string("check-node")]),
@@ -50,7 +51,7 @@ fn cluster_routes() -> Vec<Route> {
             .unprotected()
             .taking([choice("type", "ct vm")]),
         route("GET /cluster/ha/resources/{sid}", OnRoot("Sys.Audit"), Now(ha::read)).unprotected(),
-        route("POST /cluster/ha/resources", OnRoot("Sys.Console"), Now(ha::add)).taking([
+        route("POST /cluster/ha/resources", OnRoot("Sys.Console"), slow!(ha::add)).taking([
             string("sid").required(),
             choice("type", "ct vm"),
             choice("state", "started stopped enabled disabled ignored"),
@@ -83,6 +84,10 @@ fn host_routes() -> Vec<Route> {
         route("GET /nodes/{node}/network", Nothing, Now(nodes::network))
             .unprotected()
             .taking([choice("type", INTERFACES)]),
+        route("GET /nodes/{node}/network/{iface}", OnHost("Sys.Audit"), Now(nodes::interface))
+            .unprotected()
+            .with_length("iface", 20),
+        route("GET /nodes/{node}/lxc", Nothing, Now(nodes::containers)),
         route("GET /nodes/{node}/certificates/info", Nothing, Now(nodes::certificates)).unprotected(),
     ]
 }
@@ -107,6 +112,7 @@ fn task_routes() -> Vec<Route> {
 fn vm_routes() -> Vec<Route> {
     const AUDIT: Needs = OnVm(&["VM.Audit"]);
     const POWER: Needs = OnVm(&["VM.PowerMgmt"]);
+    const MIGRATE: Needs = OnVm(&["VM.Migrate"]);
     const DISK: Needs = OnVm(&["VM.Config.Disk"]);
     const CONFIGURE: Needs = OnVm(&[
         "VM.Config.Disk",
@@ -139,7 +145,7 @@ fn vm_routes() -> Vec<Route> {
             .taking([string("archive").length(255), integer("bwlimit").min(0)])
             .taking(["force", "live-restore", "start", "unique"].map(boolean))
             .taking([string("import-working-storage").since(V8), boolean("ha-managed").since(V9)]),
-        route("DELETE /nodes/{node}/qemu/{vmid}", OnVm(&["VM.Allocate"]), slow!(power::destroy))
+        route("DELETE /nodes/{node}/qemu/{vmid}", OnVm(&["VM.Allocate"]), slow!(destroy::destroy))
             .taking(["purge", "destroy-unreferenced-disks", "skiplock"].map(boolean)),
         route("POST /nodes/{node}/qemu/{vmid}/clone", Custom(clone::may_clone), slow!(clone::clone))
             .taking([vmid("newid").required(), string("name").format(formats::dns_name), boolean("full")])
@@ -163,7 +169,7 @@ fn vm_routes() -> Vec<Route> {
             .taking(copying()),
         route("POST /nodes/{node}/qemu/{vmid}/template", OnVm(&["VM.Allocate"]), slow!(disks::template))
             .taking([disk("disk")]),
-        route("GET /nodes/{node}/qemu/{vmid}/status/current", AUDIT, Now(power::current)),
+        route("GET /nodes/{node}/qemu/{vmid}/status/current", AUDIT, Now(status::current)),
         route("POST /nodes/{node}/qemu/{vmid}/status/start", POWER, slow!(power::start))
             .taking([skiplock(), timeout(), string("stateuri").length(128)])
             .taking([
@@ -181,13 +187,33 @@ fn vm_routes() -> Vec<Route> {
             boolean("keepActive"),
             boolean("forceStop"),
         ]),
+        route("POST /nodes/{node}/qemu/{vmid}/status/reboot", POWER, slow!(power::reboot))
+            .taking([timeout()]),
+        route("POST /nodes/{node}/qemu/{vmid}/status/suspend", POWER, slow!(suspend::suspend)).taking([
+            skiplock(),
+            boolean("todisk"),
+            string("statestorage"),
+        ]),
+        route("POST /nodes/{node}/qemu/{vmid}/status/resume", POWER, slow!(suspend::resume))
+            .taking([skiplock(), boolean("nocheck")]),
+        route("GET /nodes/{node}/qemu/{vmid}/migrate", MIGRATE, Now(migrate::precondition))
+            .taking([string("target")]),
+        route("POST /nodes/{node}/qemu/{vmid}/migrate", MIGRATE, slow!(migrate::migrate))
+            .taking([
+                string("target").required(),
+                integer("bwlimit").min(0),
+                choice("migration_type", "secure insecure"),
+            ])
+            .taking(["migration_network", "targetstorage"].map(string))
+            .taking(["force", "online", "with-local-disks"].map(boolean))
+            .taking([boolean("with-conntrack-state").since(V9Early)]),
     ]
 }
 
 fn storage_routes() -> Vec<Route> {
     const SEE: Needs = OnStorage(storage::SEE);
     const UPLOAD: Needs = OnStorage(&["Datastore.AllocateTemplate"]);
-    const DOWNLOAD: Needs = Custom(storage::may_download);
+    const DOWNLOAD: Needs = Custom(download::may_download);
     let file = || {
         [
             choice("content", "iso vztmpl import").required(),
@@ -206,10 +232,10 @@ fn storage_routes() -> Vec<Route> {
         route("GET /nodes/{node}/storage/{storage}/content/{volume}", Nothing, Now(storage::volume)),
         route("DELETE /nodes/{node}/storage/{storage}/content/{volume}", Nothing, slow!(storage::delete))
             .taking([integer("delay").min(1).max(30)]),
-        route("POST /nodes/{node}/storage/{storage}/upload", UPLOAD, slow!(storage::upload))
+        route("POST /nodes/{node}/storage/{storage}/upload", UPLOAD, slow!(upload::upload))
             .taking(file())
             .taking([string("tmpfilename")]),
-        route("POST /nodes/{node}/storage/{storage}/download-url", DOWNLOAD, slow!(storage::download))
+        route("POST /nodes/{node}/storage/{storage}/download-url", DOWNLOAD, slow!(download::download))
             .taking(file())
             .taking([string("url").format(formats::url).required(), string("compression")])
             .taking([boolean("verify-certificates")]),

@@ -5,24 +5,22 @@ use sha2::{Digest as _, Sha224, Sha256, Sha384, Sha512};
 
 use super::params::MISSING;
 use super::request::{Request, await_briefly, without_nulls};
-use crate::error::{ApiError, ApiResult, Layer, fail};
+use crate::error::{ApiError, ApiResult, fail};
 use crate::model::{State, Volume, storage_of};
 use crate::{Storage, Version};
 
 pub(super) const SEE: &[&str] = &["Datastore.Audit", "Datastore.AllocateSpace"];
 
-/// That of a stock cloud image.
-const DOWNLOAD_SIZE: u64 = 3584 << 20;
-
 fn status_row(state: &State, host: &str, storage: &Storage) -> Value {
     let present = storage.is_on(host);
-    let (used, total) = if present { state.usage(host, storage) } else { (0, 0) };
+    let is_active = present && !state.storages_off.contains(&storage.name);
+    let (used, total) = if is_active { state.usage(host, storage) } else { (0, 0) };
     json!({
         "type": storage.kind.name(),
         "content": storage.content.join(","),
         "shared": u8::from(storage.shared),
         "enabled": u8::from(present),
-        "active": u8::from(present),
+        "active": u8::from(is_active),
         "total": total,
         "used": used,
         "avail": total - used,
@@ -43,7 +41,9 @@ pub(super) fn list(request: &Request, state: &mut State) -> ApiResult<Value> {
     let rows = state.storages.values().filter(wanted).map(|storage| {
         let mut row = status_row(state, host, storage);
         row["storage"] = json!(storage.name);
-        row
+        let (used, total) = state.usage(host, storage);
+        row["used_fraction"] = (row["active"] == 1).then(|| used as f64 / total as f64).into();
+        without_nulls(row)
     });
     Ok(rows.collect())
 }
@@ -56,23 +56,33 @@ fn format_of<'a>(volid: &'a str, volume: &Volume) -> &'a str {
     if volume.content == "iso" { "iso" } else { volid.rsplit_once('.').map_or("raw", |(_, format)| format) }
 }
 
+/// The name of the template's disk that a linked clone on a file storage rests on.
+pub(super) fn base_of(volid: &str) -> Option<&str> {
+    volid.split_once(':')?.1.rsplitn(3, '/').nth(2)
+}
+
 pub(super) fn content(request: &Request, state: &mut State) -> ApiResult<Value> {
     let (caller, host, storage) = (state.caller(&request.token), request.host(), request.text("storage"));
-    state.storage(host, storage)?;
+    let holds_files = state.active_storage(host, storage)?.kind.holds_files();
     let wanted = |(volid, volume): &(&String, &Volume)| {
         request.get("content").is_none_or(|content| content == volume.content)
             && request.number("vmid").is_none_or(|vmid| volume.owner == Some(vmid))
             && caller.need_volume(host, volid).is_ok()
     };
     let rows = state.volumes(host, storage).filter(wanted).map(|(volid, volume)| {
-        without_nulls(json!({
+        let mut row = without_nulls(json!({
             "volid": volid,
             "content": volume.content,
             "format": format_of(volid, volume),
             "size": volume.size,
             "ctime": volume.created,
             "vmid": volume.owner,
-        }))
+        }));
+        if holds_files && volume.owner.is_some() {
+            row["used"] = volume.size.into();
+            row["parent"] = base_of(volid).map(|base| format!("../{base}")).into();
+        }
+        row
     });
     Ok(rows.collect())
 }
@@ -89,10 +99,6 @@ fn volid_of(request: &Request) -> ApiResult<String> {
     }
 }
 
-fn path_of(volid: &str) -> String {
-    format!("/mnt/pve/{}", volid.replacen(':', "/", 1))
-}
-
 pub(super) fn volume(request: &Request, state: &mut State) -> ApiResult<Value> {
     let volid = volid_of(request)?;
     state.caller(&request.token).need_volume(request.host(), &volid)?;
@@ -101,7 +107,7 @@ pub(super) fn volume(request: &Request, state: &mut State) -> ApiResult<Value> {
         fail!("volume_size_info on '{volid}' failed")
     };
     Ok(
-        json!({"path": path_of(&volid), "size": volume.size, "used": volume.size, "format": format_of(&volid, volume)}),
+        json!({"path": state.path_of(&volid), "size": volume.size, "used": volume.size, "format": format_of(&volid, volume)}),
     )
 }
 
@@ -121,13 +127,14 @@ pub(super) async fn delete(request: Request) -> ApiResult<Value> {
             fail!("base volume '{volid}' is still in use by linked clones");
         }
         sim.state().free_volume(request.host(), &volid);
+        worker.log(format!("Removed volume '{volid}'"));
         Ok(())
     });
     await_briefly(&sim, upid, patience).await.map_err(ApiError::failed)
 }
 
 /// The id of the file that an upload or a download is to make.
-fn destination(request: &Request, state: &State, verb: &str) -> ApiResult<String> {
+pub(super) fn destination(request: &Request, state: &State, verb: &str) -> ApiResult<String> {
     let (content, storage) =
         (request.text("content"), state.storage(request.host(), request.text("storage"))?);
     match (request.get("checksum"), request.get("checksum-algorithm")) {
@@ -155,7 +162,7 @@ fn destination(request: &Request, state: &State, verb: &str) -> ApiResult<String
     Ok(format!("{}:{content}/{name}", storage.name))
 }
 
-fn checksum(algorithm: &str, bytes: &[u8]) -> ApiResult<String> {
+pub(super) fn checksum(algorithm: &str, bytes: &[u8]) -> ApiResult<String> {
     Ok(match algorithm {
         "sha224" => hex::encode(Sha224::digest(bytes)),
         "sha256" => hex::encode(Sha256::digest(bytes)),
@@ -165,92 +172,9 @@ fn checksum(algorithm: &str, bytes: &[u8]) -> ApiResult<String> {
     })
 }
 
-fn compare_checksums(got: &str, expected: &str, suffix: &str) -> ApiResult<()> {
+pub(super) fn compare_checksums(got: &str, expected: &str, suffix: &str) -> ApiResult<()> {
     if !got.eq_ignore_ascii_case(expected) {
         fail!("checksum mismatch: got '{got}' != expect '{expected}'{suffix}");
     }
     Ok(())
-}
-
-pub(super) async fn upload(request: Request) -> ApiResult<Value> {
-    let Some(bytes) = request.upload.clone() else { fail!("missing temporary file name") };
-    let volid = destination(&request, &request.sim.state(), "upload")?;
-    if !request.sim.state().host(request.host())?.is_on() {
-        fail!(
-            "can't activate storage '{}' on node '{}': No route to host",
-            storage_of(&volid),
-            request.host()
-        );
-    }
-    let receiver = request.receiver.clone();
-    let upid = request.fork_on(receiver, "imgcopy", String::new(), |request, worker| async move {
-        let (sim, host, content) = (&worker.sim, request.host(), request.text("content"));
-        if let Some(expected) = request.get("checksum") {
-            compare_checksums(&checksum(request.text("checksum-algorithm"), &bytes)?, expected, "")?;
-        }
-        worker.log(format!("target file: {}", path_of(&volid)));
-        // The copy goes straight to the final name, so a worker that dies leaves half a file.
-        let begun =
-            sim.state().put_volume(host, &volid, Volume::file(content, bytes.slice(..bytes.len() / 2)));
-        let copied = worker.work(sim.timings().upload).await;
-        let mut state = sim.state();
-        if !state.host(host)?.is_on() {
-            fail!("import failed: lost connection");
-        }
-        if let Err(error) =
-            begun.and(copied).and_then(|()| state.put_volume(host, &volid, Volume::file(content, bytes)))
-        {
-            state.free_volume(host, &volid);
-            fail!("import failed: {}", error.text());
-        }
-        Ok(())
-    });
-    Ok(upid.into())
-}
-
-pub(super) fn may_download(request: &Request, state: &State) -> ApiResult<()> {
-    let caller = state.caller(&request.token);
-    caller.need(&format!("/storage/{}", request.text("storage")), &["Datastore.AllocateTemplate"])?;
-    if caller.has(&format!("/nodes/{}", request.host()), &["Sys.AccessNetwork"])
-        || caller.has("/", &["Sys.Audit"]) && caller.has("/", &["Sys.Modify"])
-    {
-        return Ok(());
-    }
-    Err(ApiError::new(Layer::Handler, 403, "Permission check failed"))
-}
-
-/// Fetches nothing: the file has a size and a checksum, and no bytes.
-pub(super) async fn download(request: Request) -> ApiResult<Value> {
-    let volid = destination(&request, &request.sim.state(), "download")?;
-    if request.get("compression").is_some() && request.text("content") != "iso" {
-        fail!("decompression not supported for {}", request.text("content"));
-    }
-    let (host, name) = (request.host().to_owned(), volid.rsplit('/').next().unwrap_or_default().to_owned());
-    let upid = request.fork_on(host, "download", name, |request, worker| async move {
-        let (sim, host, expected) = (&worker.sim, request.host(), request.get("checksum"));
-        let existing = sim.state().volume(host, &volid).ok().cloned();
-        if let Some(file) = existing {
-            let Some(expected) = expected else {
-                fail!("refusing to override existing file '{}'", path_of(&volid))
-            };
-            let got = match file.bytes {
-                Some(bytes) => checksum(request.text("checksum-algorithm"), &bytes)?,
-                None => file.checksum.unwrap_or_else(|| expected.into()),
-            };
-            return compare_checksums(&got, expected, ", aborting");
-        }
-        worker.log(format!("downloading {} to {}", request.text("url"), path_of(&volid)));
-        worker.work(sim.timings().download).await?;
-        let mut state = sim.state();
-        let checksum = state.downloads.get(request.text("url")).cloned().or(expected.map(Into::into));
-        if let (Some(got), Some(expected)) = (&checksum, expected) {
-            compare_checksums(got, expected, "")?;
-        }
-        state.put_volume(
-            host,
-            &volid,
-            Volume { checksum, ..Volume::blank(request.text("content"), DOWNLOAD_SIZE) },
-        )
-    });
-    Ok(upid.into())
 }

@@ -126,7 +126,9 @@ pub(super) fn respond(result: ApiResult<Value>, version: Version) -> http::Respo
         Layer::Handler => {
             let mut body = json!({"data": null});
             if text_in_body {
-                body["message"] = format!("{}\n", error.message).into();
+                // The text for an unknown route is the only one that does not come from a `die`.
+                let end = if error.status == 501 { "" } else { "\n" };
+                body["message"] = format!("{}{end}", error.message).into();
             }
             if !error.parameters.is_empty() {
                 body["errors"] = json!(error.parameters);

@@ -108,7 +108,14 @@ pub(super) fn report(interfaces: &[Interface]) -> Value {
         let addresses = interface.addresses.iter().copied().chain(link_local).map(|(ip, prefix)| {
             json!({"ip-address": ip, "ip-address-type": if ip.is_ipv4() { "ipv4" } else { "ipv6" }, "prefix": prefix})
         });
-        json!({"name": interface.name, "hardware-address": interface.mac, "ip-addresses": Vec::from_iter(addresses)})
+        let counters = ["rx", "tx"]
+            .map(|way| ["bytes", "dropped", "errs", "packets"].map(|what| (format!("{way}-{what}"), 0)));
+        json!({
+            "name": interface.name,
+            "hardware-address": interface.mac,
+            "ip-addresses": Vec::from_iter(addresses),
+            "statistics": Value::from_iter(counters.into_iter().flatten()),
+        })
     };
     std::iter::once(&loopback).chain(interfaces).map(row).collect()
 }

@@ -13,6 +13,9 @@ const QUERIES: &str = "guest-ping guest-info guest-get-osinfo guest-get-fsinfo g
 const BLOCKABLE: &str = "guest-exec guest-exec-status guest-file-open guest-file-read guest-file-seek \
     guest-file-write guest-file-close";
 
+/// Every guest has these directories, and a file can be written anywhere below them.
+const DIRECTORIES: [&str; 9] = ["/etc", "/home", "/opt", "/root", "/run", "/srv", "/tmp", "/usr", "/var"];
+
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq)]
 pub struct ExecResult {
     #[serde(rename = "exit")]
@@ -35,6 +38,7 @@ pub(super) trait System {
 struct OpenFile {
     /// Set if it is open for writing.
     destination: Option<String>,
+    is_directory: bool,
     content: Vec<u8>,
     position: usize,
 }
@@ -105,15 +109,23 @@ impl Qga {
 
     fn open(&self, system: &dyn System, arguments: &Value) -> Result<Value, Value> {
         let path = arguments["path"].as_str().unwrap_or_default();
-        let writing = arguments["mode"].as_str().is_some_and(|mode| mode.starts_with('w'));
+        let mode = arguments["mode"].as_str().unwrap_or("r");
+        let (writing, is_directory) = (mode.starts_with('w'), DIRECTORIES.contains(&path));
         let missing =
-            || error(format!("failed to open file '{path}' (mode: 'r'): No such file or directory"));
-        let content = if writing { Vec::new() } else { system.read(path)?.ok_or_else(missing)? };
+            || error(format!("failed to open file '{path}' (mode: '{mode}'): No such file or directory"));
+        let has_parent =
+            path.rfind('/') == Some(0) || DIRECTORIES.iter().any(|top| path.starts_with(&format!("{top}/")));
+        let content = match writing {
+            true if !has_parent => return Err(missing()),
+            false if !is_directory => system.read(path)?.ok_or_else(missing)?,
+            _ => Vec::new(),
+        };
         let mut memory = self.0.lock();
         let handle = memory.next_id();
-        memory
-            .files
-            .insert(handle, OpenFile { destination: writing.then(|| path.into()), content, position: 0 });
+        memory.files.insert(
+            handle,
+            OpenFile { destination: writing.then(|| path.into()), is_directory, content, position: 0 },
+        );
         Ok(handle.into())
     }
 
@@ -126,6 +138,9 @@ impl Qga {
             .get_mut(&handle)
             .ok_or_else(|| error(format!("handle '{handle}' has not been found")))?;
         match command {
+            "guest-file-read" if file.is_directory => {
+                Err(error("failed to read file: Is a directory".into()))
+            }
             "guest-file-read" => {
                 let (rest, wanted) =
                     (file.content.get(file.position..).unwrap_or_default(), size("count").unwrap_or(4096));
@@ -174,9 +189,10 @@ impl Qga {
         let ExecResult { exit_code, stdout, stderr } =
             result.ok_or_else(|| error("PID ld does not exist".into()))?;
         let mut status = json!({"exited": true, "exitcode": exit_code});
-        for (field, text) in [("out-data", stdout), ("err-data", stderr)] {
+        for (stream, text) in [("out", stdout), ("err", stderr)] {
             if !text.is_empty() {
-                status[field] = BASE64_STANDARD.encode(text).into();
+                status[format!("{stream}-data")] = BASE64_STANDARD.encode(text).into();
+                status[format!("{stream}-truncated")] = false.into();
             }
         }
         Ok(status)

@@ -22,7 +22,8 @@ impl Seed {
     pub fn read(iso: Bytes) -> Option<Self> {
         let device = MemDevice::new(iso.to_vec(), BlockSize::new(2048)?);
         let image = IsoFs::mount(device, MountOptions::new()).ok()?;
-        let label = String::from_utf8_lossy(image.info().id(IsoId::Volume)).into_owned();
+        let label =
+            String::from_utf8_lossy(image.info().id(IsoId::Volume)).trim_end_matches(['\0', ' ']).to_owned();
         if !label.eq_ignore_ascii_case("cidata") {
             return None;
         }

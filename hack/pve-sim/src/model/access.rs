@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Property, State, family, is_drive, storage_of};
+use super::{Property, State, cpu_type, family, is_drive, storage_of};
 use crate::error::{ApiError, ApiResult, fail};
 use crate::{Error, Token, Version};
 
@@ -50,6 +50,10 @@ impl State {
         Ok(())
     }
 
+    pub fn acl_path_of_bridge(&self, bridge: &str) -> String {
+        format!("/sdn/zones/{}/{bridge}", self.vnets.get(bridge).map_or("localnetwork", |vnet| &vnet.zone))
+    }
+
     pub fn caller(&self, token: &str) -> Caller<'_> {
         Caller { state: self, token: self.tokens.get(token) }
     }
@@ -66,13 +70,12 @@ impl<'a> Caller<'a> {
         self.token.into_iter().flat_map(|token| token.acl.keys())
     }
 
-    /// The deepest entry on the way to `path`.
-    fn inherited(&self, mut path: &str) -> Option<&'a BTreeSet<String>> {
-        let acl = &self.token?.acl;
-        while !path.is_empty() && !acl.contains_key(path) {
-            path = path.rsplit_once('/').map_or("", |(parent, _)| parent);
-        }
-        acl.get(if path.is_empty() { "/" } else { path })
+    /// The deepest entry on the way to `path` that applies there.
+    fn inherited(&self, path: &str) -> Option<&'a BTreeSet<String>> {
+        let token = self.token?;
+        let parents = path.rmatch_indices('/').map(|(at, _)| &path[..at.max(1)]);
+        let propagating = parents.filter(|parent| !token.not_propagated.contains(*parent));
+        std::iter::once(path).chain(propagating).find_map(|path| token.acl.get(path))
     }
 
     fn through_pools(&self, path: &str) -> Vec<&'a BTreeSet<String>> {
@@ -92,7 +95,8 @@ impl<'a> Caller<'a> {
     /// Each with its propagate flag, which is 0 for what comes through a pool.
     pub fn privileges_on(&self, path: &str) -> BTreeMap<&'a String, u8> {
         let pooled = self.through_pools(path).into_iter().flatten().map(|privilege| (privilege, 0));
-        pooled.chain(self.inherited(path).into_iter().flatten().map(|privilege| (privilege, 1))).collect()
+        let flag = u8::from(self.token.is_some_and(|token| !token.not_propagated.contains(path)));
+        pooled.chain(self.inherited(path).into_iter().flatten().map(|privilege| (privilege, flag))).collect()
     }
 
     pub fn has(&self, path: &str, any_of: &[&str]) -> bool {
@@ -122,7 +126,19 @@ impl<'a> Caller<'a> {
     pub fn need_bridge(&self, nic: &Property) -> ApiResult<()> {
         let Some(bridge) = nic.get("bridge") else { return Ok(()) };
         let vlan = nic.get("tag").map(|tag| format!("/{tag}")).unwrap_or_default();
-        self.need(&format!("/sdn/zones/localnetwork/{bridge}{vlan}"), &["SDN.Use"])
+        self.need(&format!("{}{vlan}", self.state.acl_path_of_bridge(bridge)), &["SDN.Use"])
+    }
+
+    /// A custom CPU model takes a privilege, unless the VM has it already.
+    pub fn need_cpu(&self, new: Option<&str>, old: Option<&str>) -> ApiResult<()> {
+        let new = new.and_then(cpu_type).filter(|new| Some(new) != old.and_then(cpu_type).as_ref());
+        match new.as_deref().and_then(|name| name.strip_prefix("custom-")) {
+            Some(model) if self.state.version == Version::V9 => {
+                self.need(&format!("/mapping/cpu/{model}"), &["Mapping.Use"])
+            }
+            Some(_) => self.need("/nodes", &["Sys.Audit"]),
+            None => Ok(()),
+        }
     }
 
     /// A host's device can be used through a mapping; without one it is root's alone.

@@ -13,6 +13,8 @@ const KEPT_FOR: Duration = Duration::from_secs(300);
 pub(crate) struct Sample {
     pub name: String,
     pub template: bool,
+    /// QEMU's run state, or `stopped`.
+    pub status: String,
     /// `None` when stopped.
     pub uptime: Option<u64>,
     pub cpus: u64,
@@ -26,6 +28,7 @@ impl Sample {
         Self {
             name: vm.get("name").map_or_else(|| format!("VM {}", vm.vmid), Into::into),
             template: vm.is_template(),
+            status: vm.run_state().into(),
             uptime: vm.running_since.map(|since| since.elapsed().as_secs()),
             cpus: vm.cpus(),
             memory: vm.memory_mib() << 20,
@@ -54,14 +57,27 @@ impl State {
         }
     }
 
-    /// What `/cluster/resources` knows of a VM.
-    pub fn last_sample(&mut self, vmid: u32) -> Option<Sample> {
-        if self.timings.inventory.is_zero() {
-            let vm = self.vm(vmid).ok()?;
-            return self.host(&vm.host).ok()?.is_on().then(|| Sample::of(vm));
+    /// Whether `viewer` still has the last samples of `host` and its storages.
+    pub fn has_samples(&self, viewer: &str, host: &str) -> bool {
+        self.silence(viewer, host).is_none_or(|time| time < KEPT_FOR && !self.timings.inventory.is_zero())
+    }
+
+    /// Brings every sample up to date, before they are listed.
+    pub fn sample_all(&mut self) {
+        if !self.timings.inventory.is_zero() {
+            Vec::from_iter(self.vms.keys().copied()).into_iter().for_each(|vmid| self.sample(vmid));
         }
-        self.sample(vmid);
-        let (sample, taken) = self.samples.get(&vmid)?.last.as_ref()?;
+    }
+
+    /// What `/cluster/resources` on `viewer` knows of a VM.
+    pub fn last_sample(&self, viewer: &str, vm: &Vm) -> Option<Sample> {
+        if !self.has_samples(viewer, &vm.host) {
+            return None;
+        }
+        if self.timings.inventory.is_zero() {
+            return Some(Sample::of(vm));
+        }
+        let (sample, taken) = self.samples.get(&vm.vmid)?.last.as_ref()?;
         (self.elapsed().saturating_sub(*taken) < KEPT_FOR).then(|| sample.clone())
     }
 }

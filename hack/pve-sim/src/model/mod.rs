@@ -1,14 +1,17 @@
 //! The cluster's state. Nothing here waits, and nothing knows of HTTP.
 
 mod access;
+mod cpu;
 mod inventory;
 mod options;
 mod power;
 mod property;
+mod quorum;
+mod start;
 mod storage;
 mod vm;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,22 +19,29 @@ use rand::{RngExt as _, SeedableRng as _, rngs::SmallRng};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+pub(crate) use cpu::cpu_type;
 pub(crate) use inventory::Sample;
 pub(crate) use options::normalize_tags;
 pub(crate) use property::{NIC_MODELS, Property, drives, family, format_size, is_drive, parse_size};
 pub(crate) use storage::{NewDisk, Volume, storage_of};
-pub(crate) use vm::{Config, Vm, smbios_uuid};
+pub(crate) use vm::{Config, HaService, Vm, smbios_uuid};
 
-use crate::error::{ApiError, ApiResult, fail};
+use crate::error::{ApiError, ApiResult};
 use crate::guest::Signal;
 use crate::tasks::Tasks;
-use crate::{Actor, Change, Error, Host, PciMapping, Pool, Storage, Timings, Token, Version, World};
+use crate::{
+    Actor, Change, Error, Ha, Host, PciMapping, Pool, Storage, Timings, Token, Version, Vnet, WebImage, World,
+};
 
 const WORKERS_PER_HOST: usize = 3;
 
 pub(crate) struct HostState {
     pub spec: Host,
+    /// From a range that is reserved for documentation. Nothing listens there.
+    pub address: String,
     pub off_since: Option<Instant>,
+    pub cut_off: Option<quorum::CutOff>,
+    pub in_maintenance: bool,
     /// pvedaemon's.
     pub workers: Arc<Semaphore>,
 }
@@ -45,7 +55,18 @@ impl HostState {
 pub(crate) struct State {
     pub version: Version,
     pub timings: Timings,
-    pub quorate: bool,
+    /// No host has quorum, however many are on.
+    pub quorum_withheld: bool,
+    pub qdevice: bool,
+    pub ha: Option<Ha>,
+    /// Root can log in from each host to the others.
+    pub ssh_works: bool,
+    pub storages_off: BTreeSet<String>,
+    /// The hosts and contents of uploads that were refused, and stay in `/var/tmp`.
+    pub spooled: Vec<(String, bytes::Bytes)>,
+    pub vnets: BTreeMap<String, Vnet>,
+    pub cpu_models: Vec<String>,
+    pub web: BTreeMap<String, WebImage>,
     pub hosts: BTreeMap<String, HostState>,
     pub storages: BTreeMap<String, Storage>,
     pub pci_mappings: BTreeMap<String, PciMapping>,
@@ -70,15 +91,26 @@ impl State {
         if world.hosts.is_empty() {
             return Err(Error::Invalid("hosts: a cluster needs at least one".into()));
         }
-        let hosts = world.hosts.into_iter().map(|spec| HostState {
+        let hosts = world.hosts.into_iter().enumerate().map(|(index, spec)| HostState {
             spec,
+            address: format!("192.0.2.{}", 11 + index),
             off_since: None,
+            cut_off: None,
+            in_maintenance: false,
             workers: Arc::new(Semaphore::new(WORKERS_PER_HOST)),
         });
         let mut state = Self {
             version: world.version,
             timings: world.timings,
-            quorate: true,
+            quorum_withheld: false,
+            qdevice: world.qdevice,
+            ha: world.ha,
+            ssh_works: true,
+            storages_off: BTreeSet::new(),
+            spooled: Vec::new(),
+            vnets: by_name("vnets", world.vnets, |vnet| &vnet.name)?,
+            cpu_models: world.cpu_models,
+            web: world.web,
             hosts: by_name("hosts", hosts, |host| &host.spec.name)?,
             storages: by_name("storages", world.storages, |storage| &storage.name)?,
             pci_mappings: by_name("pci_mappings", world.pci_mappings, |mapping| &mapping.id)?,
@@ -124,15 +156,23 @@ impl State {
         self.hosts.get(name).ok_or_else(|| no_such_host(name))
     }
 
+    /// As [`Self::host`], for a call that looks up the host's address.
+    pub fn resolve(&self, name: &str) -> ApiResult<&HostState> {
+        self.hosts.get(name).ok_or_else(|| {
+            ApiError::failed(format!(
+                "hostname lookup '{name}' failed - failed to get address info for: {name}: Name or service not known"
+            ))
+        })
+    }
+
     pub fn host_mut(&mut self, name: &str) -> ApiResult<&mut HostState> {
         self.hosts.get_mut(name).ok_or_else(|| no_such_host(name))
     }
 
-    pub fn check_quorum(&self) -> ApiResult<()> {
-        if !self.quorate {
-            fail!("cluster not ready - no quorum?");
-        }
-        Ok(())
+    /// The time as logs show it.
+    pub fn local_time(&self) -> String {
+        let now = jiff::Timestamp::from_second(self.unix_time()).unwrap_or_default();
+        now.strftime("%Y-%m-%d %H:%M:%S").to_string()
     }
 
     fn new_uuid(&mut self) -> String {

@@ -29,6 +29,10 @@ impl State {
         let boot = default_boot_order(&config);
         config.entry("boot".into()).or_insert(boot);
         config.entry("smbios1".into()).or_insert_with(|| format!("uuid={}", self.new_uuid()));
+        let ((major, minor, patch), now) = (self.version.qemu(), self.unix_time());
+        config
+            .entry("meta".into())
+            .or_insert_with(|| format!("creation-qemu={major}.{minor}.{patch},ctime={now}"));
         config.entry("vmgenid".into()).or_insert_with(|| self.new_uuid());
         Ok(config)
     }
@@ -58,8 +62,11 @@ impl State {
         let value = self.realize(&host, vmid, key, value)?;
         let is_cdrom = is_drive(key) && Property::drive(&value).is_cdrom();
         self.apply(vmid, by, key, Some(value))?;
+        // Proxmox looks for the drive in the active order, even if a pending one has dropped it.
+        let is_listed =
+            self.vm(vmid)?.get("boot").is_some_and(|boot| boot.split(['=', ';']).any(|device| device == key));
         match boot_order(self.vm(vmid)?) {
-            Some(mut order) if is_cdrom && !order.iter().any(|device| device == key) => {
+            Some(mut order) if is_cdrom && !is_listed && !order.iter().any(|device| device == key) => {
                 order.push(key.into());
                 self.apply(vmid, by, "boot", Some(print_boot_order(&order)))
             }
@@ -167,7 +174,10 @@ impl State {
         }
         if let Some(asked) = drive.size_to_allocate() {
             let size = match drive.pairs.remove("import-from") {
-                Some(source) => self.volume(host, &source)?.size,
+                Some(source) => match self.volume(host, &source) {
+                    Ok(image) => image.disk_size.unwrap_or(image.size),
+                    Err(_) => fail!("failed to stat '{}'", self.path_of(&source)),
+                },
                 None if matches!(family(key), "efidisk" | "tpmstate") => SMALL_DISK,
                 None => asked,
             };

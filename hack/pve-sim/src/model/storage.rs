@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use super::State;
+use super::{Property, State, parse_size};
 use crate::Storage;
 use crate::error::{ApiError, ApiResult, fail};
 
@@ -16,6 +16,8 @@ pub(crate) struct Volume {
     pub bytes: Option<Bytes>,
     /// Of a download, which has no bytes.
     pub checksum: Option<String>,
+    /// Of the disk in an image, if that is not the size of the file.
+    pub disk_size: Option<u64>,
     pub created: i64,
 }
 
@@ -71,6 +73,45 @@ impl State {
         }
     }
 
+    /// As [`Self::storage`], for a call that opens it.
+    pub fn active_storage(&self, host: &str, name: &str) -> ApiResult<&Storage> {
+        let storage = self.storage(host, name)?;
+        if self.storages_off.contains(name) {
+            fail!("storage '{name}' is not online");
+        }
+        Ok(storage)
+    }
+
+    /// Where a volume is in a host's file system.
+    pub fn path_of(&self, volid: &str) -> String {
+        let (storage, name) = volid.split_once(':').unwrap_or_default();
+        let mut parts = name.rsplit('/');
+        let (file, folder) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let Some(directory) =
+            self.storages.get(storage).filter(|it| it.kind.holds_files()).map(Storage::directory)
+        else {
+            return format!("/dev/{storage}/{file}");
+        };
+        match folder {
+            "iso" => format!("{directory}/template/iso/{file}"),
+            "vztmpl" => format!("{directory}/template/cache/{file}"),
+            "import" => format!("{directory}/import/{file}"),
+            vmid => format!("{directory}/images/{vmid}/{file}"),
+        }
+    }
+
+    /// Makes the volume of a drive that is written as Proxmox prints it, with a name and a size.
+    pub(super) fn put_named_disk(&mut self, host: &str, drive: &Property) -> ApiResult<()> {
+        let file = drive.head.rsplit([':', '/']).next().unwrap_or_default();
+        let named = file.strip_prefix("vm-").or(file.strip_prefix("base-"));
+        let owner = named.and_then(|rest| rest.split('-').next()?.parse().ok());
+        if owner.is_none() || self.volume(host, &drive.head).is_ok() {
+            return Ok(());
+        }
+        let size = drive.get("size").and_then(parse_size).unwrap_or(4 << 20);
+        self.put_volume(host, &drive.head, Volume { owner, ..Volume::blank("images", size) })
+    }
+
     fn place(&self, host: &str, storage: &str) -> ApiResult<Place> {
         Ok((storage.into(), (!self.storage(host, storage)?.shared).then(|| host.into())))
     }
@@ -111,7 +152,7 @@ impl State {
 
     /// Overwrites a volume of that name.
     pub fn put_volume(&mut self, host: &str, volid: &str, volume: Volume) -> ApiResult<()> {
-        let storage = self.storage(host, storage_of(volid))?;
+        let storage = self.active_storage(host, storage_of(volid))?;
         let (used, total) = self.usage(host, storage);
         let replaced = self.volume(host, volid).map_or(0, |old| old.size);
         if volume.size > total - (used - replaced) {

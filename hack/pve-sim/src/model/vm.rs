@@ -17,6 +17,26 @@ pub(crate) fn smbios_uuid(config: &Config) -> Option<&str> {
     config.get("smbios1")?.split(',').find_map(|part| part.strip_prefix("uuid="))
 }
 
+/// What the HA manager knows of a VM.
+#[derive(Clone, Default)]
+pub(crate) struct HaService {
+    /// `None` until the manager's first round.
+    pub state: Option<&'static str>,
+    /// The resource's options, but for its state.
+    pub options: Config,
+    /// The time of the last request, which the manager takes a round to see.
+    pub asked: Option<Instant>,
+    /// It was under HA before its host was lost, so the host's lock must expire first.
+    pub was_active: bool,
+    pub failed_starts: u32,
+    /// The host that it is to move to.
+    pub target: Option<String>,
+    /// The host that it returns to after maintenance.
+    pub home: Option<String>,
+    /// The manager has work to do on it.
+    pub is_tended: bool,
+}
+
 #[derive(Clone)]
 pub(crate) struct Vm {
     pub vmid: u32,
@@ -28,10 +48,13 @@ pub(crate) struct Vm {
     /// `None` is a pending deletion.
     pub pending: BTreeMap<String, Option<String>>,
     pub running_since: Option<Instant>,
+    /// QEMU's run state, while it has a process and does not run the guest: `paused`, `io-error`.
+    pub halted: Option<String>,
     pub boots: u32,
     pub pool: Option<String>,
     /// The state requested of the HA manager.
     pub ha: Option<String>,
+    pub ha_service: HaService,
     pub guest: Arc<Slot>,
 }
 
@@ -52,8 +75,20 @@ impl Vm {
         self.running_since.is_some()
     }
 
+    pub fn run_state(&self) -> &str {
+        self.halted.as_deref().unwrap_or(if self.is_running() { "running" } else { "stopped" })
+    }
+
+    pub fn is_hibernated(&self) -> bool {
+        self.get("lock") == Some("suspended")
+    }
+
+    pub fn is_ha_managed(&self) -> bool {
+        self.ha.as_ref().is_some_and(|wanted| wanted != "ignored")
+    }
+
     /// A property string's main value, which may be given with its key or without.
-    fn main_value(&self, option: &str, key: &str) -> Option<String> {
+    pub fn main_value(&self, option: &str, key: &str) -> Option<String> {
         let mut property = Property::parse(self.get(option)?);
         Some(property.pairs.remove(key).unwrap_or(property.head))
     }
@@ -139,6 +174,11 @@ impl State {
         self.vms.get(&vmid).ok_or_else(|| ApiError::failed(format!("no such VM ('{vmid}')")))
     }
 
+    /// For what the history does not record.
+    pub fn ha_service(&mut self, vmid: u32) -> Option<&mut HaService> {
+        self.vms.get_mut(&vmid).map(|vm| &mut vm.ha_service)
+    }
+
     fn qemu_on(&self, host: &str, vmid: u32) -> Option<&Vm> {
         self.vms.get(&vmid).filter(|vm| vm.host == host && !vm.container)
     }
@@ -181,6 +221,8 @@ impl State {
             config,
             pending: BTreeMap::new(),
             running_since: None,
+            halted: None,
+            ha_service: HaService::default(),
             boots: 0,
             pool: None,
             ha: None,
@@ -220,6 +262,17 @@ impl State {
 
     /// Frees the disks that the VM owns and, if asked, those that only bear its id.
     pub fn destroy(&mut self, vmid: u32, by: &Actor, unreferenced: bool) -> ApiResult<()> {
+        self.destroy_but(vmid, by, unreferenced, &[])
+    }
+
+    /// As [`Self::destroy`], but the volumes in `kept` stay.
+    pub fn destroy_but(
+        &mut self,
+        vmid: u32,
+        by: &Actor,
+        unreferenced: bool,
+        kept: &[String],
+    ) -> ApiResult<()> {
         self.sample(vmid);
         let vm = self.vm(vmid)?.clone();
         let mut doomed = self.volumes_owned_by(&vm.host, vmid);
@@ -228,7 +281,10 @@ impl State {
             let referenced: BTreeSet<_> = values.map(|value| Property::drive(value).head).collect();
             doomed.retain(|volid| referenced.contains(volid));
         }
-        doomed.iter().for_each(|volid| self.free_volume(&vm.host, volid));
+        doomed
+            .iter()
+            .filter(|volid| !kept.contains(volid))
+            .for_each(|volid| self.free_volume(&vm.host, volid));
         let path = format!("/vms/{vmid}");
         self.tokens.values_mut().for_each(|token| _ = token.acl.remove(&path));
         self.record(&vm, by, What::Destroyed);
@@ -248,6 +304,9 @@ impl State {
         }
         self.host(&host)?;
         self.check_unused(vmid)?;
+        for (_, disk) in drives(&config) {
+            self.put_named_disk(&host, &disk)?;
+        }
         let config = if container { config } else { self.build_config(&host, vmid, config)? };
         self.claim(vmid, &host, config, by)?;
         self.edit(vmid, by, |vm| (vm.container, vm.pool) = (container, pool))?;

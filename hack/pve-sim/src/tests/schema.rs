@@ -17,7 +17,8 @@ fn the_parameter_tables_agree_with_the_published_schema() {
     let mut differences = Vec::new();
     for version in [Version::V8, Version::V9] {
         let Some(schema) = published(version) else { return };
-        for route in ROUTES.iter() {
+        // The copy of the schema has no routes of containers.
+        for route in ROUTES.iter().filter(|route| !route.path.ends_with("/lxc")) {
             let call = &schema[route.path][route.method];
             let mut differ =
                 |text| differences.push(format!("{version:?} {} {}: {text}", route.method, route.path));
