@@ -38,6 +38,8 @@ pub(crate) enum Layer {
     Http,
     /// Nothing: authentication and forwarding.
     Front,
+    /// HTML: a reverse proxy, and not Proxmox.
+    Proxy { retry_after: Option<u64> },
 }
 
 #[derive(Clone, Debug)]
@@ -79,6 +81,10 @@ impl ApiError {
     /// The error of a task that failed for this cause.
     pub fn prefixed(self, prefix: &str) -> Self {
         Self::failed(format!("{prefix}{}", self.text())).after(self.output)
+    }
+
+    pub fn of_proxy(status: u16, retry_after: Option<u64>) -> Self {
+        Self::new(Layer::Proxy { retry_after }, status, "")
     }
 
     pub fn no_route_to_host() -> Self {

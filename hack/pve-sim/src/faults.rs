@@ -21,6 +21,10 @@ pub enum Fault {
     Delay(Duration),
     /// Answers 596 at once and acts later.
     ActLate(Duration),
+    /// A reverse proxy answers with a page of its own. If the call was `forwarded`, Proxmox acts on it all the same.
+    ProxyPage { status: u16, forwarded: bool },
+    /// A reverse proxy answers 429, with this `Retry-After`.
+    RateLimit(Duration),
     /// The task ends with this error, after the clean-up that Proxmox does.
     FailTask(String),
     /// As `FailTask`, after these lines in its log.

@@ -96,6 +96,10 @@ impl Sim {
                 let layer = if matches!(status, 401 | 595..=599) { Layer::Front } else { Layer::Handler };
                 return Err(ApiError::new(layer, *status, message));
             }
+            Some(Fault::ProxyPage { status, forwarded: false }) => {
+                return Err(ApiError::of_proxy(*status, None));
+            }
+            Some(Fault::RateLimit(wait)) => return Err(ApiError::of_proxy(429, Some(wait.as_secs()))),
             Some(Fault::Delay(delay) | Fault::ActLate(delay)) => *delay,
             _ => Duration::ZERO,
         };
@@ -107,9 +111,10 @@ impl Sim {
         if matches!(fault, Some(Fault::ActLate(_))) {
             return Err(ApiError::timed_out());
         }
-        match tokio::time::timeout(FORWARDING_TIMEOUT, work).await {
-            Ok(result) if !matches!(fault, Some(Fault::LoseReply)) => result,
-            _ => Err(ApiError::timed_out()),
+        match (tokio::time::timeout(FORWARDING_TIMEOUT, work).await, fault) {
+            (_, Some(Fault::ProxyPage { status, .. })) => Err(ApiError::of_proxy(status, None)),
+            (Err(_), _) | (_, Some(Fault::LoseReply)) => Err(ApiError::timed_out()),
+            (Ok(result), _) => result,
         }
     }
 

@@ -1,7 +1,7 @@
 //! From HTTP to parameters, and from results to HTTP.
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, RETRY_AFTER, TRANSFER_ENCODING};
 use http::{HeaderValue, StatusCode, request::Parts};
 use hyper::ext::ReasonPhrase;
 use percent_encoding::percent_decode_str;
@@ -135,6 +135,7 @@ pub(super) fn respond(result: ApiResult<Value>, version: Version) -> http::Respo
             }
             json_response(&body)
         }
+        Layer::Proxy { retry_after } => return proxy_page(error.status, retry_after),
         Layer::Http if text_in_body => http::Response::new(error.message.clone().into()),
         Layer::Http | Layer::Front => http::Response::default(),
     };
@@ -143,6 +144,15 @@ pub(super) fn respond(result: ApiResult<Value>, version: Version) -> http::Respo
     if let Ok(phrase) = ReasonPhrase::try_from(error.message.lines().next().unwrap_or_default().to_owned()) {
         response.extensions_mut().insert(phrase);
     }
+    response
+}
+
+fn proxy_page(status: u16, retry_after: Option<u64>) -> http::Response<Bytes> {
+    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+    let mut response = http::Response::new(format!("<html><body><h1>{status}</h1></body></html>").into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/html"));
+    response.headers_mut().extend(retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
     response
 }
 

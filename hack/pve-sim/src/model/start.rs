@@ -107,7 +107,8 @@ impl State {
             let Some(present) = mapping.and_then(|mapping| mapping.devices.get(&vm.host)) else {
                 fail!("PCI device mapping not found for '{id}'");
             };
-            if device.get("pcie") == Some("1") && !vm.get("machine").is_some_and(|name| name.contains("q35")) {
+            if device.get("pcie") == Some("1") && !vm.get("machine").is_some_and(|name| name.contains("q35"))
+            {
                 fail!("q35 machine model is not enabled");
             }
             let users = self.vms().filter(|other| other.host == vm.host && other.is_running()).chain([vm]);

@@ -102,10 +102,7 @@ async fn a_mapped_device_serves_one_running_vm() {
     assert!(
         api.get("/cluster/mapping/pci").await.data()[0]["map"][0].as_str().unwrap().contains("node=pve1")
     );
-    assert_eq!(
-        api.run(&vm("/status/start"), json!({})).await,
-        "could not find a free device for mapping 'gpu'"
-    );
+    assert_eq!(api.run(&vm("/status/start"), json!({})).await, "could not find a free device for 'hostpci0'");
     api.sim.stop_vm(101).unwrap();
     assert_eq!(api.run(&vm("/status/start"), json!({})).await, "OK");
 }

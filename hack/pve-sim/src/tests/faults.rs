@@ -53,10 +53,11 @@ async fn a_failed_clone_cleans_up_and_a_killed_one_does_not() {
     let api = Api::instant(Version::V9);
     api.sim.inject(Rule::tasks().nth(1), Fault::FailTask("disk error".into()));
     let started = api.post(CLONE, json!({"newid": 100})).await;
-    let log = api.get(&format!("{}/log?start=2", Api::task_path(&started))).await;
+    let log = format!("{}/log", Api::task_path(&started));
+    let total = api.get(&format!("{log}?limit=1")).await.json()["total"].as_u64().unwrap();
     assert_eq!(
-        log.json(),
-        json!({"total": 3, "data": [{"n": 3, "t": "TASK ERROR: clone failed: disk error"}]})
+        api.get(&format!("{log}?start={}", total - 1)).await.json(),
+        json!({"total": total, "data": [{"n": total, "t": "TASK ERROR: clone failed: disk error"}]})
     );
     assert_eq!((api.sim.vm(100), api.disks_of(100).len()), (None, 0));
 

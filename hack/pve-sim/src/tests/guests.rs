@@ -163,11 +163,13 @@ async fn a_program_sees_written_files_and_its_result_is_read_once() {
     let pid =
         api.post(&vm("/agent/exec"), json!({"command": ["check", "/etc/a"]})).await.data()["pid"].take();
     let status = vm(&format!("/agent/exec-status?pid={pid}"));
-    assert_eq!(api.get(&status).await.data(), json!({"exited": 1, "exitcode": 3, "out-data": "text"}));
-    assert_eq!(api.get(&status).await.phrase, "Agent error: PID ld does not exist");
-    assert!(
-        api.post(&vm("/agent/exec"), json!({"command": "check a"})).await.phrase.contains("No such file")
+    assert_eq!(
+        api.get(&status).await.data(),
+        json!({"exited": 1, "exitcode": 3, "out-data": "text", "out-truncated": 0})
     );
+    assert_eq!(api.get(&status).await.phrase, "Agent error: PID ld does not exist");
+    // The agent's error has curly quotes, on which Proxmox drops the connection.
+    assert_eq!(api.post(&vm("/agent/exec"), json!({"command": "check a"})).await.status, 596);
 }
 
 #[tokio::test(start_paused = true)]

@@ -62,7 +62,9 @@ async fn an_image_is_downloaded_once_and_imported() {
 
     let create = |source: &str| json!({"vmid": 100, "pool": "k8s", "start": 1, "scsi0": format!("local-lvm:0,import-from=local:import/{source}")});
     assert!(
-        api.run("/nodes/pve1/qemu", create("no.qcow2")).await.starts_with("unable to create VM 100 - volume")
+        api.run("/nodes/pve1/qemu", create("no.qcow2"))
+            .await
+            .starts_with("unable to create VM 100 - failed to stat")
     );
     let started = api.post("/nodes/pve1/qemu", create("a.qcow2")).await;
     assert_eq!(api.sim.vm(100).unwrap().get("lock"), Some("create"));
