@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::Datacenter;
+use super::{Datacenter, INVENTORY_PERIOD};
 use crate::proxmox::{Error, ErrorKind, Host, PciMapping, Result, VmConfig, VmRef};
 
 /// What a live look at a VMID showed.
@@ -48,7 +48,9 @@ impl Datacenter {
                 miss.kind == ErrorKind::NotOnHost || self.inventory().await?.inventory.has_majority();
             return Ok(if is_proof { Sighting::Free } else { unread(at, miss) });
         }
-        let snapshot = self.inventory_within(Duration::ZERO).await?;
+        // A VM that has left its host is looked for at once. One on a dead host is in no hurry, and may be one of many.
+        let age = if miss.kind == ErrorKind::HostUnreachable { INVENTORY_PERIOD } else { Duration::ZERO };
+        let snapshot = self.inventory_within(age).await?;
         Ok(match snapshot.inventory.vms.get(&at.vmid) {
             Some(row) if row.is_container => Sighting::Container,
             Some(row) if row.at != *at => {

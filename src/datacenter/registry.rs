@@ -1,7 +1,8 @@
 //! The datacenters that are open, one for each set of credentials in use.
 //!
-//! Credentials that lead to the same Proxmox cluster share its reservations and its limits on calls. One cluster goes
-//! by many URLs, so it is recognised by its certificate authority, which Proxmox makes once for each cluster.
+//! Credentials that lead to the same Proxmox cluster share its reservations. One cluster goes by many URLs, so it is
+//! recognised by its certificate authority, which Proxmox makes once for each cluster. Limits on calls are shared
+//! only by credentials with a URL in common, so that a URL that hangs holds up no other.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -38,7 +39,7 @@ struct Opened {
     used_at: Timestamp,
 }
 
-/// What belongs to a Proxmox cluster, whichever token and URL are used.
+/// A Proxmox cluster as one group of URLs leads to it, whichever token is used.
 struct ProxmoxCluster {
     urls: BTreeSet<String>,
     /// The fingerprint of its certificate authority, once that is known.
@@ -120,25 +121,23 @@ impl Registry {
         &self.clusters[index]
     }
 
-    /// Notes the `authority` of the cluster behind `datacenter`. If another cluster has it too, the two are one: they
-    /// are merged, and the datacenters of the newer are closed so that they are opened again on the older.
+    /// Notes the `authority` of the cluster behind `datacenter`. If other URLs lead to the same one, their reservations
+    /// are merged, and the datacenters that had the newer ones are closed, to be opened again with the older.
     fn identify(&mut self, datacenter: &Datacenter, authority: &str) {
-        let Some(own) =
-            self.clusters.iter().position(|cluster| datacenter.reserves_in(&cluster.reservations))
-        else {
+        let twin = self.clusters.iter().find(|cluster| cluster.authority.as_deref() == Some(authority));
+        let shared = twin.map(|twin| twin.reservations.clone());
+        if shared.as_ref().is_some_and(|shared| datacenter.reserves_in(shared)) {
+            return;
+        }
+        let mut clusters = self.clusters.iter_mut();
+        let Some(own) = clusters.find(|cluster| datacenter.reserves_in(&cluster.reservations)) else {
             return;
         };
-        let has_it = |cluster: &ProxmoxCluster| cluster.authority.as_deref() == Some(authority);
-        match self.clusters.iter().position(has_it) {
-            Some(twin) if twin == own => {}
-            None => self.clusters[own].authority = Some(authority.to_owned()),
-            Some(twin) => {
-                let ProxmoxCluster { urls, reservations, .. } = self.clusters.remove(own);
-                let twin = &mut self.clusters[twin - usize::from(twin > own)];
-                twin.urls.extend(urls);
-                twin.reservations.lock().absorb(&reservations.lock());
-                self.open.retain(|_, opened| !opened.datacenter.reserves_in(&reservations));
-            }
+        own.authority = Some(authority.to_owned());
+        if let Some(shared) = shared {
+            shared.lock().absorb(&own.reservations.lock());
+            self.open.retain(|_, opened| !opened.datacenter.reserves_in(&own.reservations));
+            own.reservations = shared;
         }
     }
 }
