@@ -53,6 +53,8 @@ async fn a_missing_privilege_is_named_with_its_path_and_needs_only_to_be_granted
 #[tokio::test(start_paused = true)]
 async fn a_proxmox_that_hangs_holds_up_no_other() {
     let rig = cluster();
+    // One simulator plays both, and its certificate would give that away.
+    rig.intercept(|sent| sent.path.ends_with("/certificates/info").then_some(Mishap::Forbidden));
     rig.add_cluster("slow/c", json!({}));
     rig.kube.patch::<Secret>("slow/pve", json!({"data": {"url": ByteString("https://slow.test".into())}}));
     rig.add_machine("slow/c", "slow/first", template());

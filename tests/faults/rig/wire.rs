@@ -58,7 +58,7 @@ pub enum Mishap {
     /// The request is slow to arrive, and arrives even if the manager has given up.
     Delay(Duration),
     Unreachable,
-    /// Kubernetes' API server refuses it, as RBAC or an admission policy does.
+    /// It is refused with a 403, as Kubernetes' RBAC or an admission policy does.
     Forbidden,
     /// From this request on, for so long, watches tell nothing and Proxmox's inventory stands still.
     Stale(Duration),
