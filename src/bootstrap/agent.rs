@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{Guest, GuestError};
+use super::{Guest, GuestError, evidence::File};
 use crate::proxmox::{self, Client, ErrorKind, FileContent, VmRef};
 
 /// Good for one look.
@@ -33,6 +33,10 @@ impl Guest for Agent<'_> {
                 Ok(Some(bytes))
             }
             Ok(content) => Ok(content.map(|content| content.bytes)),
+            // A log can be too long for Proxmox to read in time. The verdict does not wait for it.
+            Err(error) if error.kind == ErrorKind::Lost && File::is_log(path) => {
+                Err(GuestError::Failed(error.message))
+            }
             Err(error) if error.is_outage() || error.kind == ErrorKind::NotOnHost => {
                 Err(GuestError::Silent(self.outage.get_or_init(|| error).to_string()))
             }

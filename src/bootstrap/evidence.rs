@@ -33,6 +33,10 @@ pub struct Witness {
     /// The last thorough look found trouble that a glance would miss.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) troubled: bool,
+    /// The agent fell silent after a log could not be read, as it does while it is still busy with that read. The
+    /// next look does without the logs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) jammed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +72,12 @@ pub(super) enum File {
 }
 
 impl File {
+    const LOGS: [Self; 3] = [Self::Log, Self::DebugLog, Self::WindowsLog];
+
+    pub(super) fn is_log(path: &str) -> bool {
+        Self::LOGS.iter().any(|log| log.path() == path)
+    }
+
     pub(super) const fn path(self) -> &'static str {
         match self {
             Self::Result => "/run/cloud-init/result.json",
@@ -126,6 +136,10 @@ impl Evidence {
         self.files.get(&file)?.as_ref().err()
     }
 
+    pub(super) fn is_jammed(&self) -> bool {
+        !self.answered() && File::LOGS.iter().any(|log| self.error(*log).is_some())
+    }
+
     /// Seconds since the guest's kernel started.
     pub(super) fn uptime(&self) -> Option<f64> {
         self.text(File::Uptime)?.split(' ').next()?.parse().ok()
@@ -137,7 +151,7 @@ impl Evidence {
 }
 
 pub async fn gather(guest: &impl Guest, subject: &Subject<'_>, depth: Depth) -> Evidence {
-    let mut look = Look { guest, evidence: Evidence::default() };
+    let mut look = Look { guest, evidence: Evidence::default(), skips_logs: subject.witness.jammed };
     let thorough = depth == Depth::Thorough || subject.overdue || subject.witness.troubled;
     let outcome = match subject.payload.format() {
         Format::Talos => look.need(File::Sentinel).await.map(drop),
@@ -151,6 +165,7 @@ pub async fn gather(guest: &impl Guest, subject: &Subject<'_>, depth: Depth) -> 
 struct Look<'a, G> {
     guest: &'a G,
     evidence: Evidence,
+    skips_logs: bool,
 }
 
 impl<G: Guest> Look<'_, G> {
@@ -231,17 +246,30 @@ impl<G: Guest> Look<'_, G> {
             if self.evidence.was_read(file) {
                 continue;
             }
-            let mut content = self.fetch(file).await;
-            // A verdict is final, so its explanation is worth a second try.
-            if file == File::Log && matches!(content, Err(GuestError::Failed(_))) {
-                content = self.fetch(file).await;
-            }
+            let content =
+                if File::LOGS.contains(&file) { self.fetch_log(file).await } else { self.fetch(file).await };
             match content {
                 Ok(_) | Err(GuestError::Failed(_)) => self.evidence.files.insert(file, content),
                 Err(error) => return Err(error),
             };
         }
         Ok(())
+    }
+
+    async fn fetch_log(&mut self, file: File) -> Result<Option<Arc<str>>, GuestError> {
+        if self.skips_logs {
+            return Err(GuestError::Failed(
+                "an earlier read of it left the agent silent; it may be too long".into(),
+            ));
+        }
+        match self.fetch(file).await {
+            // A verdict is final, so its explanation is worth a second try.
+            Err(error @ GuestError::Failed(_)) if self.evidence.has(File::Result) => {
+                self.evidence.files.insert(file, Err(error));
+                self.fetch(file).await
+            }
+            content => content,
+        }
     }
 
     async fn fetch(&self, file: File) -> Result<Option<Arc<str>>, GuestError> {

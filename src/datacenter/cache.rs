@@ -58,10 +58,13 @@ impl Datacenter {
 
     /// An inventory younger than `age`. Reading a new one wakes the machines that it disagrees with.
     pub(crate) async fn inventory_within(&self, age: Duration) -> Result<Arc<Snapshot>> {
+        let asked_at = self.environment.now();
         let mut cache = self.caches.inventory.lock().await;
         let now = self.environment.now();
-        if let Some(snapshot) = cache.last.as_ref().filter(|snapshot| is_within(snapshot.taken_at, now, age))
-        {
+        // Age counts from the asking. Otherwise all who wait for a slow read would each make their own after it.
+        let is_young =
+            |taken_at| (asked_at < taken_at && taken_at <= now) || is_within(taken_at, asked_at, age);
+        if let Some(snapshot) = cache.last.as_ref().filter(|snapshot| is_young(snapshot.taken_at)) {
             return Ok(snapshot.clone());
         }
         if let Some((_, error)) = cache.failure.as_ref().filter(|(at, _)| is_within(*at, now, FAILURE_TTL)) {

@@ -23,6 +23,9 @@ use crate::{
 
 /// How long passes get to end at shutdown. Cutting one off is safe, as a crash is.
 const DRAIN: Duration = Duration::from_secs(8);
+/// How long a connection to the API server may be silent. When its address fails over, nothing else tells that the
+/// connection is dead. This is longer than a watch stays open.
+const API_SILENCE: Duration = Duration::from_secs(25);
 
 pub struct Settings {
     pub options: Options,
@@ -57,7 +60,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         calls_per_host,
         creates_per_host,
     } = settings;
-    let (kube, shutdown) = (kube::Client::try_default().await?, shutdown_on_signal()?);
+    let (kube, shutdown) = (kubernetes().await?, shutdown_on_signal()?);
     let health = Health::default();
     for (address, router) in [(health_address, health.router()), (metrics_address, metrics::router())] {
         let Some(address) = address else { continue };
@@ -114,6 +117,12 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         leadership.release().await;
     }
     Ok(())
+}
+
+async fn kubernetes() -> kube::Result<kube::Client> {
+    let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig)?;
+    (config.read_timeout, config.reset_reader_on_write) = (Some(API_SILENCE), true);
+    config.try_into()
 }
 
 fn shutdown_on_signal() -> std::io::Result<CancellationToken> {

@@ -60,11 +60,11 @@ pub struct Request {
 impl Request {
     pub fn new(method: Method, route: &'static str) -> Self {
         Self {
+            lane: if method == Method::GET { Lane::Api } else { Lane::Urgent },
             method,
             route,
             path: route.into(),
             host: None,
-            lane: Lane::Api,
             params: Vec::new(),
             body: None,
         }
@@ -202,11 +202,12 @@ impl Client {
     async fn fetch(&self, request: &Request) -> Result<Bytes> {
         let _turn = match &request.host {
             Some(host) => self.limits.enter(host, request.lane).await,
-            None => None,
+            None => [None, None],
         };
+        let is_for_guest = matches!(request.lane, Lane::Agent | Lane::SilentAgent);
         (|| self.try_each_url(request))
             .retry(ConstantBuilder::new().with_delay(Duration::from_millis(200)).with_max_times(1))
-            .when(|error| request.is_read() && request.lane == Lane::Api && error.kind == ErrorKind::Lost)
+            .when(|error| request.is_read() && !is_for_guest && error.kind == ErrorKind::Lost)
             .await
     }
 

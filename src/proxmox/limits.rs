@@ -11,13 +11,16 @@ use super::Host;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Lane {
     Api,
+    /// Shares the room of [`Self::Api`], and goes ahead of its queue. It is for the calls that follow a live read,
+    /// which would be out of date by their turn on a busy host.
+    Urgent,
     /// To guests whose agent has answered.
     Agent,
     /// To guests not yet heard from. Each such call may block a worker for 3 s.
     SilentAgent,
 }
 
-/// The calls under way to one Proxmox cluster. Waiters are served in order.
+/// The calls under way to one Proxmox cluster. Each lane is served in order.
 #[derive(Debug)]
 pub struct Limits {
     calls_per_host: usize,
@@ -31,8 +34,15 @@ impl Limits {
         Self { calls_per_host, lanes: Mutex::default() }
     }
 
-    pub(super) async fn enter(&self, host: &Host, lane: Lane) -> Option<OwnedSemaphorePermit> {
-        let width = if lane == Lane::Api { self.calls_per_host } else { 1 };
+    /// Waits for a turn, which lasts as long as the permits.
+    pub(super) async fn enter(&self, host: &Host, lane: Lane) -> [Option<OwnedSemaphorePermit>; 2] {
+        let turn = self.wait_in(host, lane).await;
+        // Ordinary calls then pass through the urgent lane, so an urgent one has few of them before it.
+        [turn, if lane == Lane::Api { self.wait_in(host, Lane::Urgent).await } else { None }]
+    }
+
+    async fn wait_in(&self, host: &Host, lane: Lane) -> Option<OwnedSemaphorePermit> {
+        let width = if matches!(lane, Lane::Api | Lane::Urgent) { self.calls_per_host } else { 1 };
         let new = || Arc::new(Semaphore::new(width));
         let semaphore = self.lanes.lock().entry((host.clone(), lane)).or_insert_with(new).clone();
         semaphore.acquire_owned().await.ok()

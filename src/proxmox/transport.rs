@@ -5,6 +5,7 @@ use std::{error::Error, iter, time::Duration};
 use bytes::{Bytes, BytesMut};
 use futures::future::BoxFuture;
 use http::{Request, Response};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Trust, tls};
 
@@ -15,6 +16,12 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A guest file of 16 MiB, Proxmox's limit, takes up to six times that in JSON.
 const MAX_REPLY_BYTES: usize = 100 << 20;
+
+/// The bytes of large replies that the whole process holds at once. Decoding one takes up to three times its size.
+const BUDGET_BYTES: u32 = 32 << 20;
+static BUDGET: Semaphore = Semaphore::const_new(BUDGET_BYTES as usize);
+/// A reply up to this size never waits for the budget. The inventory of 5,000 VMs is within it.
+const SMALL_REPLY_BYTES: usize = 4 << 20;
 
 pub trait Transport: Send + Sync {
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, Result<Response<Bytes>, SendError>>;
@@ -49,24 +56,43 @@ impl Https {
 
 impl Transport for Https {
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, Result<Response<Bytes>, SendError>> {
-        Box::pin(async {
-            let mut reply = self.0.execute(request.try_into()?).await?;
-            let mut response = Response::new(());
-            *response.status_mut() = reply.status();
-            *response.extensions_mut() = reply.extensions().clone();
-            let mut body = BytesMut::new();
-            while let Some(chunk) = reply.chunk().await? {
-                body.extend_from_slice(&chunk);
-                if body.len() > MAX_REPLY_BYTES {
-                    return Err(SendError::Lost(format!(
-                        "the reply is larger than {} MiB",
-                        MAX_REPLY_BYTES >> 20
-                    )));
-                }
-            }
-            Ok(response.map(|()| body.freeze()))
-        })
+        Box::pin(async { collect(self.0.execute(request.try_into()?).await?, &BUDGET).await })
     }
+}
+
+/// A reply's bytes, which hold their part of the budget until they are dropped.
+struct Body {
+    bytes: BytesMut,
+    part: Option<SemaphorePermit<'static>>,
+}
+
+impl AsRef<[u8]> for Body {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+async fn collect(
+    mut reply: reqwest::Response,
+    budget: &'static Semaphore,
+) -> Result<Response<Bytes>, SendError> {
+    let mut response = Response::new(());
+    *response.status_mut() = reply.status();
+    *response.extensions_mut() = reply.extensions().clone();
+    // A reply that is larger than the budget, or does not tell its length, takes all of it.
+    let length = reply.content_length().and_then(|length| u32::try_from(length).ok()).unwrap_or(u32::MAX);
+    let mut body = Body { bytes: BytesMut::new(), part: None };
+    while let Some(chunk) = reply.chunk().await? {
+        let size = body.bytes.len() + chunk.len();
+        if size > MAX_REPLY_BYTES {
+            return Err(SendError::Lost(format!("the reply is larger than {} MiB", MAX_REPLY_BYTES >> 20)));
+        }
+        if size > SMALL_REPLY_BYTES && body.part.is_none() {
+            body.part = budget.acquire_many(length.min(BUDGET_BYTES)).await.ok();
+        }
+        body.bytes.extend_from_slice(&chunk);
+    }
+    Ok(response.map(|()| Bytes::from_owner(body)))
 }
 
 impl From<reqwest::Error> for SendError {
@@ -78,5 +104,29 @@ impl From<reqwest::Error> for SendError {
             None if error.is_connect() || error.is_builder() => Self::NotSent(text),
             None => Self::Lost(text),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::poll;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn large_replies_wait_for_one_another_and_small_ones_for_none() {
+        static BUDGET: Semaphore = Semaphore::const_new(BUDGET_BYTES as usize);
+        let reply = |mib: usize| collect(Response::new(vec![0; mib << 20]).into(), &BUDGET);
+
+        let (first, second) = (reply(16).await.unwrap(), reply(16).await.unwrap());
+        let mut oversized = pin!(reply(40));
+        assert!(poll!(&mut oversized).is_pending());
+        assert_eq!(reply(2).await.unwrap().body().len(), 2 << 20);
+        drop(first);
+        assert!(poll!(&mut oversized).is_pending());
+        drop(second);
+        assert_eq!(oversized.await.unwrap().body().len(), 40 << 20);
     }
 }

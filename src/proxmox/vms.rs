@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use http::Method;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Client, ErrorKind, Request, Result, Upid, VmConfig, VmRef, Vmid};
+use super::{Client, ErrorKind, Request, Result, Upid, VmConfig, VmRef, Vmid, limits::Lane};
 
 /// Config keys and their values, as Proxmox takes them.
 pub type Params = BTreeMap<String, String>;
@@ -38,8 +38,9 @@ impl Client {
         struct Status {
             status: String,
         }
-        let status: Status =
-            self.call(Request::get("/nodes/{node}/qemu/{vmid}/status/current").vm(vm)).await?;
+        let status: Status = self
+            .call(Request::get("/nodes/{node}/qemu/{vmid}/status/current").vm(vm).lane(Lane::Urgent))
+            .await?;
         Ok(status.status != "stopped")
     }
 

@@ -21,6 +21,7 @@ mod balancer;
 mod capacity;
 mod contract;
 mod credentials;
+mod failover;
 mod flavors;
 mod guest;
 mod guest_load_balancer;

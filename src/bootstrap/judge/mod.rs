@@ -49,6 +49,7 @@ pub fn judge(evidence: &Evidence, subject: &Subject<'_>) -> Judgement {
     let (verdict, finding) = case.decide();
 
     let mut witness = subject.witness.clone();
+    witness.jammed = evidence.is_jammed() || (witness.jammed && !evidence.answered());
     if evidence.obstacle.is_none() {
         if witness.boot_id.is_none() && evidence.was_read(File::BootId) {
             witness.boot_id = Some(case.history.boot_id().unwrap_or_default().to_owned());

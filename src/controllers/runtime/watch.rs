@@ -22,6 +22,8 @@ use crate::{
 
 /// Small pages keep the peak of memory low.
 const PAGE_SIZE: u32 = 100;
+/// How long the API server is asked to keep a watch open. One that is silent for longer has lost its server.
+const WATCH_SECONDS: u32 = 20;
 
 /// Keeps the cache behind `writer` current, and never ends. Each watch backs off by itself, so one that fails holds up no other.
 pub async fn watch<K>(context: &Context, mut writer: Writer<K>, on_change: impl Fn(Change<'_, K>))
@@ -33,7 +35,7 @@ where
         Some(namespace) => Api::namespaced(kube, namespace),
         None => Api::all(kube),
     };
-    let mut config = watcher::Config::default().page_size(PAGE_SIZE);
+    let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
     if let Some(value) = options.watch_filter.as_ref().filter(|_| K::group(&()) == GROUP) {
         config = config.labels(&format!("{WATCH_FILTER_LABEL}={value}"));
     }

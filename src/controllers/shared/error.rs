@@ -6,8 +6,8 @@ use tokio::time::timeout;
 
 use crate::api::{Reason, State};
 
-/// How long a pass may work before it is cut off. Every call to Proxmox has a time-out of its own; this is for
-/// Kubernetes' client, which has none.
+/// How long a pass may work before it is cut off. Every call has a time-out of its own, but may queue or be
+/// sent again.
 pub const WORK_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

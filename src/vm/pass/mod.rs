@@ -6,6 +6,7 @@
 mod act;
 mod observe;
 mod poll_state;
+mod search;
 pub(crate) mod telemetry;
 
 use std::{ops::ControlFlow, sync::Arc, time::Duration};

@@ -25,7 +25,10 @@ impl Pass<'_> {
             Query::Inventory => seen.inventory = Some(datacenter.inventory().await?),
             Query::Templates(candidates) => seen.templates = Some(datacenter.configs(&candidates).await?),
             Query::Devices(mappings) => seen.devices = Some(datacenter.devices(&mappings).await?),
-            Query::Suspects(suspects) => seen.suspects = Some(datacenter.live_configs(&suspects).await?),
+            Query::Suspects(suspects) => {
+                seen.suspects = self.poll_state.search.go_on(datacenter, self.record, &suspects).await?;
+                seen.is_searching = seen.suspects.is_none();
+            }
             Query::Source(template) => seen.source = Some(datacenter.reread(&template).await?),
             Query::HasImage(host, image) => {
                 seen.has_image =

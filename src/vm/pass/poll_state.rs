@@ -3,6 +3,7 @@
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::search::Search;
 use crate::{
     proxmox::{GuestInterface, Result},
     vm::plan::Pace,
@@ -12,6 +13,7 @@ use crate::{
 pub struct PollState {
     pub(super) pace: Pace,
     pub(super) first_contact: Option<FirstContact>,
+    pub(super) search: Search,
 }
 
 /// A call to a guest that has not answered yet. It may queue for a minute, so it runs beside the passes.

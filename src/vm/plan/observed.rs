@@ -12,7 +12,7 @@ use crate::{
     vm::record::Op,
 };
 
-/// How long a read counts as live. It is above a read's time-out, so that a slow Proxmox still gets work done.
+/// How long the read of a VM's config counts as live.
 const LIVE_FOR: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub struct Observed {
     pub templates: Option<Vec<Vm>>,
     pub devices: Option<Devices>,
     pub suspects: Option<Vec<Vm>>,
+    /// There are more suspects than this pass could read.
+    pub is_searching: bool,
     /// The template's live config. The inner `None` means that it is gone.
     pub source: Option<Option<Vm>>,
     pub has_image: Option<bool>,
@@ -55,9 +57,9 @@ impl Observed {
         };
     }
 
+    /// Drops a proof of ownership that is no longer live. What was read after it stays, so that reading it again is
+    /// the last thing before the call, however slow Proxmox is.
     pub fn forget_if_old(&mut self, now: Timestamp) {
-        if self.vm.take_if(|(at, _)| between(*at, now) > LIVE_FOR).is_some() {
-            self.is_running = None;
-        }
+        self.vm.take_if(|(at, _)| between(*at, now) > LIVE_FOR);
     }
 }

@@ -1,11 +1,12 @@
 //! Before there is a VMID: finding a VM that the record has lost, or placing a new one.
 
 use std::{
+    collections::BTreeSet,
     ops::ControlFlow::{Break, Continue},
     time::Duration,
 };
 
-use super::{Flow, LATER, Last, Planner, Query, Rest, Step, need, or_wait, rest};
+use super::{Flow, LATER, Last, Planner, Query, Rest, SOON, Step, need, or_wait, rest};
 use crate::{
     api::{Reason, State},
     datacenter::Devices,
@@ -38,10 +39,19 @@ impl Planner<'_> {
         let is_namesake =
             |row: &VmRow| row.name.as_ref() == Some(&hostname) && inventory.is_online(&row.at.host);
         let rows = inventory.vms.values().filter(|row| !row.is_container && !row.is_template);
-        let rows: Vec<_> = rows.filter(|row| self.record.lost || is_namesake(row)).collect();
+        let mut rows: Vec<_> = rows.filter(|row| self.record.lost || is_namesake(row)).collect();
         if rows.is_empty() {
             return Continue(());
         }
+        if self.observed.is_searching {
+            let reason =
+                if matches!(self.goal, Goal::Gone) { Reason::Deleting } else { Reason::VMOwnershipUnclear };
+            let detail = "the record annotation is gone, so each VM is being read for this machine's marker";
+            return rest(State::new(reason, detail), SOON);
+        }
+        // The VM most likely still has its name, and is not one that another machine holds.
+        let held: BTreeSet<_> = self.reservations.iter().map(|reservation| reservation.at.vmid).collect();
+        rows.sort_by_key(|row| (!is_namesake(row), held.contains(&row.at.vmid), row.running != Some(true)));
         let (online, offline): (Vec<VmRef>, _) =
             rows.iter().map(|row| row.at.clone()).partition(|at| inventory.is_online(&at.host));
         let suspects = need(self.observed.suspects.as_ref(), || Query::Suspects(online))?;

@@ -70,7 +70,7 @@ pub enum Query {
     Templates(Vec<VmRef>),
     /// The PCI mappings of these names, and who holds their devices.
     Devices(Vec<String>),
-    /// The live configs of VMs that may carry our marker.
+    /// The live configs of VMs that may carry our marker, the likeliest first.
     Suspects(Vec<VmRef>),
     /// The live config of the template.
     Source(VmRef),

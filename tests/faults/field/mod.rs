@@ -10,6 +10,7 @@ mod network;
 mod placement;
 mod recovery;
 mod sources;
+mod stress;
 
 use std::time::Duration;
 
