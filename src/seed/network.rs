@@ -1,5 +1,6 @@
 //! The guest's network, as a version 2 `network-config` or as systemd-networkd units.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
@@ -34,21 +35,57 @@ pub struct Route {
     pub metric: Option<u32>,
 }
 
+impl Route {
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        require(
+            self.via.is_none_or(|via| via.is_ipv4() == self.to.addr().is_ipv4()),
+            "interfaces[].routes[].to",
+            &self.to.to_string(),
+            "its gateway is of the other IP family; make both IPv4 or both IPv6",
+        )
+    }
+}
+
 impl Network {
     pub(super) fn validate(&self) -> Result<(), Error> {
-        for (index, interface) in self.interfaces.iter().enumerate() {
-            interface.validate()?;
-            let Interface { name, mac, .. } = interface;
-            for earlier in &self.interfaces[..index] {
-                require(
-                    earlier.name != *name,
-                    "interfaces[].name",
-                    name,
-                    "give each interface its own name",
-                )?;
-                let distinct = !earlier.mac.eq_ignore_ascii_case(mac);
-                require(distinct, "MAC address", mac, "give each of the VM's NICs its own")?;
-            }
+        Self::validate_names(self.interfaces.iter().map(|interface| interface.name.clone()))?;
+        let mut macs = BTreeSet::new();
+        for Interface { mac, routes, .. } in &self.interfaces {
+            require(
+                mac.len() == 17 && mac.split(':').all(|byte| byte.len() == 2 && hex::decode(byte).is_ok()),
+                "MAC address",
+                mac,
+                "write six pairs of hex digits with colons between",
+            )?;
+            require(
+                macs.insert(mac.to_ascii_lowercase()),
+                "MAC address",
+                mac,
+                "give each of the VM's NICs its own",
+            )?;
+            routes.iter().try_for_each(Route::validate)?;
+        }
+        Ok(())
+    }
+
+    /// Checks the names of a machine's interfaces, which are known before it has a VM.
+    pub(crate) fn validate_names(names: impl IntoIterator<Item = String>) -> Result<(), Error> {
+        let mut taken = BTreeSet::new();
+        for name in names {
+            require(
+                name.len() <= 15
+                    && name.starts_with(|c: char| c.is_ascii_alphabetic())
+                    && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
+                "interfaces[].name",
+                &name,
+                "use a letter and then up to 14 letters, digits, hyphens, underscores or dots",
+            )?;
+            require(
+                taken.insert(name.clone()),
+                "interfaces[].name",
+                &name,
+                "give each interface its own name",
+            )?;
         }
         Ok(())
     }
@@ -69,32 +106,6 @@ impl Network {
 }
 
 impl Interface {
-    fn validate(&self) -> Result<(), Error> {
-        let Self { name, mac, routes, .. } = self;
-        require(
-            name.len() <= 15
-                && name.starts_with(|c: char| c.is_ascii_alphabetic())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
-            "interfaces[].name",
-            name,
-            "use a letter and then up to 14 letters, digits, hyphens, underscores or dots",
-        )?;
-        require(
-            mac.len() == 17 && mac.split(':').all(|byte| byte.len() == 2 && hex::decode(byte).is_ok()),
-            "MAC address",
-            mac,
-            "write six pairs of hex digits with colons between",
-        )?;
-        routes.iter().try_for_each(|Route { to, via, .. }| {
-            require(
-                via.is_none_or(|via| via.is_ipv4() == to.addr().is_ipv4()),
-                "interfaces[].routes[].to",
-                &to.to_string(),
-                "its gateway is of the other IP family; make both IPv4 or both IPv6",
-            )
-        })
-    }
-
     fn ethernet(&self) -> Vec<String> {
         let Self { name, mac, mtu, dhcp4, dhcp6, addresses, routes, nameservers } = self;
         let mut lines = vec![

@@ -58,11 +58,8 @@ impl Network {
         if from_image && nics.is_empty() {
             nics.push(Nic::default());
         }
-        let names: Vec<_> = nics.iter().enumerate().map(|(index, nic)| nic.name(index)).collect();
-        if let Some((_, name)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name))
-        {
-            return Err(format!("interfaces: two are named {name}; give each its own name"));
-        }
+        let names = nics.iter().enumerate().map(|(index, nic)| nic.name(index));
+        seed::Network::validate_names(names).map_err(|error| error.to_string())?;
         let endpoint =
             cluster.control_plane_endpoint.as_ref().and_then(|endpoint| endpoint.host()?.parse().ok());
         Ok(Self { nics, nameservers: addresses("nameservers", &cluster.nameservers)?, endpoint })
@@ -212,10 +209,9 @@ fn route(route: &Route) -> Result<seed::Route, String> {
         .parse()
         .map_err(|_| format!("interfaces.routes.to: {to:?} is not a network, such as 198.51.100.0/24"))?;
     let via = route.via.as_ref().map(|via| address("interfaces.routes.via", via)).transpose()?;
-    if via.is_some_and(|via| via.is_ipv4() != to.addr().is_ipv4()) {
-        return Err(format!("interfaces.routes.via: the gateway to {to} must be of the same IP family"));
-    }
-    Ok(seed::Route { to: to.trunc(), via, metric: route.metric })
+    let route = seed::Route { to: to.trunc(), via, metric: route.metric };
+    route.validate().map_err(|error| error.to_string())?;
+    Ok(route)
 }
 
 #[cfg(test)]
@@ -236,6 +232,18 @@ mod tests {
         ]
         .into_iter()
         .collect()
+    }
+
+    #[test]
+    fn what_the_seed_would_refuse_is_refused_before_there_is_a_vm() {
+        for (interfaces, complaint) in [
+            (json!([{}, {"name": "eth0"}]), r#"interfaces[].name "eth0""#),
+            (json!([{"routes": [{"to": "10.0.0.0/8", "via": "2001:db8::1"}]}]), "other IP family"),
+        ] {
+            let settings = from_value(json!({"interfaces": interfaces})).unwrap();
+            let error = Network::new(&settings, &from_value(json!({})).unwrap(), false).unwrap_err();
+            assert!(error.contains(complaint), "{error}");
+        }
     }
 
     #[test]
