@@ -3,6 +3,7 @@
 CARGO_FLAGS := --workspace --locked
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 PYTHON_BIN := .lab/python/bin
+LINTER_BIN := .lab/linters/bin
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci hack src)
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$$PATH" $(if $(LAB_TIMEOUT),LAB_TIMEOUT=$(LAB_TIMEOUT)))
 # Two real-cluster scenarios need packages and images that the others do not.
@@ -10,7 +11,7 @@ CLUSTER_EXTRAS = $(if $(filter 3 upgrade,$(or $(SCENARIOS),3)),upgrade) \
 	$(if $(filter 5 self-hosted,$(or $(SCENARIOS),5)),managers $(BIN)/capve)
 
 .PHONY: help build setup lint test test-faults test-guest test-cluster test-proxmoxer test-transcripts test-install
-.PHONY: bench churn crds templates release image demo demo-cluster demo-down
+.PHONY: test-upgrade bench churn crds templates release image demo demo-cluster demo-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -21,10 +22,13 @@ build: ## Build capve, pve-sim and the lab for debugging
 setup: ## Put etcd, Kubernetes and Cluster API in .lab/
 	@hack/setup
 
-lint: ## Check the Rust, the shell scripts and the Python
+lint: ## Check the Rust, its dependencies, the scripts and the workflows
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	@hack/setup-linters
+	$(LINTER_BIN)/cargo-deny $(CARGO_FLAGS) check licenses bans sources
+	$(LINTER_BIN)/actionlint
 	@hack/setup-python
 	$(PYTHON_BIN)/ruff check --no-cache hack
 	$(PYTHON_BIN)/mypy --strict --cache-dir=.lab/mypy hack/pve-sim/proxmoxer_check.py
@@ -34,6 +38,10 @@ test: setup ## Run the unit, offline, fault and end-to-end tests
 
 test-faults: ## Run 10,000 random schedules of faults; SCHEDULES and FIRST_SEED choose others
 	@cargo test --locked --release --test faults -- --ignored --nocapture --quiet full_sweep
+
+test-upgrade: setup build ## Let the released capve begin machines, and today's finish them
+	RELEASED_CAPVE=$$(hack/build-released) && export RELEASED_CAPVE && \
+	  cargo test $(CARGO_FLAGS) --test e2e -- --ignored upgrade::
 
 test-guest: setup ## Boot real guests under QEMU; GUEST_SUITE=bookworm for cloud-init 22
 	@hack/guest/build-image $(GUEST_SUITE)

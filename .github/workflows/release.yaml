@@ -12,7 +12,11 @@ defaults:
     shell: bash
 
 jobs:
+  test:
+    uses: ./.github/workflows/test.yaml
+
   build:
+    needs: test
     strategy:
       matrix:
         include:

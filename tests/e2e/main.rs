@@ -38,3 +38,4 @@ mod remediation;
 mod schema;
 mod scripts;
 mod support;
+mod upgrade;

@@ -5,3 +5,4 @@ mod diagnose;
 mod doctor;
 mod generated;
 mod haproxy;
+mod stored;
