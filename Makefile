@@ -22,9 +22,10 @@ build: ## Build capve, pve-sim and the lab for debugging
 setup: ## Put etcd, Kubernetes and Cluster API in .lab/
 	@hack/setup
 
-lint: ## Check the Rust, its dependencies, the scripts and the workflows
+lint: ## Check the Rust, its imports and dependencies, the scripts and the workflows
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
+	cargo build $(CARGO_FLAGS) --bin capve-layers --examples && $(BIN)/capve-layers
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 	@hack/setup-linters
 	$(LINTER_BIN)/cargo-deny $(CARGO_FLAGS) check licenses bans sources

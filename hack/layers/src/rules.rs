@@ -40,6 +40,9 @@ const INDEXES: [&str; 3] = ["lib.rs", "main.rs", "controllers/mod.rs"];
 /// A module of this name keeps released paths working for other crates.
 const RELEASED: &str = "released";
 
+/// Only the `mod.rs` beside such a module may re-export from it, and these files.
+const RE_EXPORTERS: [&str; 1] = ["vm/placement/mod.rs"];
+
 pub struct Violation {
     pub file: PathBuf,
     pub line: usize,
@@ -81,9 +84,10 @@ fn is_exempt(file: &Path) -> bool {
 fn objection(file: &Path, provider: &[String]) -> Option<String> {
     let importer = module_of(file);
     if let Some(depth) = provider.iter().position(|segment| segment == RELEASED) {
-        let is_beside = file.ends_with("mod.rs") && importer == provider[..depth];
+        let may_re_export = file.ends_with("mod.rs") && importer == provider[..depth]
+            || RE_EXPORTERS.iter().any(|name| file == Path::new(name));
         let released = provider[..=depth].join("::");
-        return (!is_beside).then(|| format!("{released} is for other crates; use the item's present path"));
+        return (!may_re_export).then(|| format!("{released} is for other crates; use the item's present path"));
     }
     if provider == ["controllers"] {
         let (own, _) = layer_of(CRATE, &importer)?;

@@ -53,6 +53,7 @@ fn an_import_that_points_up_or_across_is_caught_however_it_is_written() {
         ("vm/plan/a.rs", "use crate::vm::Pass;", "vm::plan may not import vm::pass"),
         ("vm/plan/a.rs", "use crate::vm; type A = vm::pass::Pass;", "vm::plan may not import vm::pass"),
         ("vm/record.rs", "use super::released::Old;", "vm::released is for other crates"),
+        ("vm/plan/mod.rs", "use super::released::Old;", "vm::released is for other crates"),
         ("manager/mod.rs", "use crate::vm::Old;", "vm::released is for other crates"),
         ("manager/mod.rs", "use crate::vm::old::Plan;", "vm::released is for other crates"),
         ("newcomer.rs", "", "newcomer is in no layer"),
@@ -77,6 +78,7 @@ fn imports_that_point_down_and_mere_words_pass() {
         ("api/a.rs", "mod vm {} mod tests { use super::vm; }"),
         ("controllers/pool/a.rs", "pub(in crate::controllers) fn f() {}"),
         ("api/released.rs", "pub use crate::vm::{Old, Record};"),
+        ("vm/placement/mod.rs", "pub use super::released::Old;"),
         ("main.rs", "use crate::manager;"),
     ] {
         assert_eq!(violations(file, text), [""; 0], "{file}: {text}");
