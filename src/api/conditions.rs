@@ -132,15 +132,21 @@ impl Reason {
 pub struct State {
     pub reason: Reason,
     pub detail: String,
+    /// The shell command that `detail` advises, for callers that show it apart. Conditions do not store it.
+    pub command: Option<String>,
 }
 
 impl State {
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into() }
+        Self { reason, detail: detail.into(), command: None }
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {
         Self::new(Reason::InvalidConfiguration, detail)
+    }
+
+    pub(crate) fn with_command(self, command: impl Into<Option<String>>) -> Self {
+        Self { command: command.into(), ..self }
     }
 
     /// The state that `condition` was set from, if its reason is one of ours.

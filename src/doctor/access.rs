@@ -1,34 +1,44 @@
-//! Collects the roles that will be needed, and where, and holds them against the token's privileges.
+//! Checks the token's privileges.
+//!
+//! The other checks note here which roles a machine needs, and on which paths. At the end Proxmox is asked once
+//! for each path what the token may do there.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::{BTreeMap, HashSet, btree_map::Entry};
 
 use super::{Check::Privileges, Finding, IMPORTS_SINCE};
 use crate::{
-    api::{Reason, State},
+    api::Reason,
     proxmox::{
         Client, Inventory, Permissions, Result, Version,
-        privileges::{self, Denial, FILE_STORAGE, Feature, Role, Scope},
+        privileges::{self, Advice, Denial, FILE_STORAGE, Feature, Role, Scope},
     },
 };
 
 pub struct Access<'a> {
     client: &'a Client,
     version: Version,
-    /// The paths that have an entry in the access list, and the top ones.
+    /// The token's privileges on the top paths, and on each path that has an entry in Proxmox's access list.
     listed: Permissions,
     needs: Vec<Need>,
+    /// The role's name and the paths of each need, so that none is noted twice.
+    noted: HashSet<(&'static str, Vec<String>)>,
 }
 
-#[derive(PartialEq)]
 struct Need {
     role: &'static Role,
-    /// A privilege on any one will do. The first is where it is best granted.
+    /// The role is needed on any one of these paths. The mend grants it on the first.
     paths: Vec<String>,
 }
 
 impl<'a> Access<'a> {
     pub async fn new(client: &'a Client, version: Version) -> Result<Self> {
-        let mut access = Self { client, version, listed: client.permissions(None).await?, needs: Vec::new() };
+        let mut access = Self {
+            client,
+            version,
+            listed: client.permissions(None).await?,
+            needs: Vec::new(),
+            noted: HashSet::new(),
+        };
         access.need_on(Scope::AllVms, &[], vec![Scope::AllVms.root().into()]);
         // A template with an entry of its own inherits nothing, and without VM.Audit it cannot be found.
         let templates = access.listed_in("/vms/").filter(|path| access.listed.grants(path, "VM.Clone"));
@@ -48,15 +58,15 @@ impl<'a> Access<'a> {
         self.need_on(Scope::OurVms, features, paths.collect());
     }
 
-    /// For when no storage for disks can be seen: the token is held to those that it was given, if any.
+    /// For a host that shows no disk storage: checks the storage that the token was granted, or else all storages.
     pub fn need_unseen_disk_storage(&mut self) {
         let (scope, root) = (Scope::DiskStorage, Scope::DiskStorage.root());
         let given = self.listed_in(root).find(|path| self.listed.grants(path, "Datastore.AllocateSpace"));
         self.need_on(scope, &[], vec![given.unwrap_or_else(|| root.into())]);
     }
 
-    /// For files whose storage was left to choose. Without `Datastore.Audit` a storage cannot be seen, so the
-    /// one that `capve setup` made is passed over, or there is none to choose.
+    /// For seeds and images whose storage the spec does not name. Placement cannot see a storage without
+    /// `Datastore.Audit`, so it may have `chosen` none, or passed over the one that `capve setup` made.
     pub fn need_file_storage(&mut self, chosen: Option<&str>) {
         let dedicated = format!("{}/{FILE_STORAGE}", Scope::FileStorage.root());
         let is_hidden = self.listed.paths().any(|path| path == dedicated)
@@ -68,7 +78,7 @@ impl<'a> Access<'a> {
         }
     }
 
-    /// A plain bridge is in the zone `localnetwork`. A VNet's zone is not ours to read, so any may be it.
+    /// A plain bridge is in the zone `localnetwork`. The token cannot read a VNet's zone, so every zone counts.
     pub fn need_bridge(&mut self, bridge: &str, vlan: Option<&str>, is_vnet: bool) {
         let local = format!("{}/localnetwork", Scope::Bridges.root());
         let vlan = vlan.map(|vlan| format!("/{vlan}")).unwrap_or_default();
@@ -79,7 +89,7 @@ impl<'a> Access<'a> {
         self.need_on(Scope::Bridges, &[], paths);
     }
 
-    /// With no cluster to go by: what any would need, whether it clones a template or not.
+    /// Notes what any cluster would need, from a template or an image. For a run without manifests.
     pub fn assume_usual_clusters(&mut self, inventory: &Inventory) -> Option<Finding> {
         let pool = self.only_pool().map(str::to_owned);
         self.need_for_vms(&[], pool.as_deref());
@@ -120,9 +130,8 @@ impl<'a> Access<'a> {
 
     fn need_on(&mut self, scope: Scope, features: &[Feature], paths: Vec<String>) {
         for role in privileges::roles(self.version.major, features).filter(|role| role.scope == scope) {
-            let need = Need { role, paths: paths.clone() };
-            if !self.needs.contains(&need) {
-                self.needs.push(need);
+            if self.noted.insert((role.name, paths.clone())) {
+                self.needs.push(Need { role, paths: paths.clone() });
             }
         }
     }
@@ -148,10 +157,7 @@ impl<'a> Access<'a> {
                     privilege: missing.join(","),
                     role: Some(role),
                 };
-                findings.push(Finding::failed(
-                    Privileges,
-                    State::new(Reason::PermissionDenied, denial.to_string()),
-                ));
+                findings.push(Finding::advised(Privileges, Reason::PermissionDenied, Advice::from(&denial)));
             }
         }
         if findings.is_empty() {

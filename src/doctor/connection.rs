@@ -1,30 +1,38 @@
-//! Each URL, its certificate, and the token.
+//! Checks that each URL of Proxmox answers, that its certificate is trusted, and that it accepts the token.
+
+use std::sync::Arc;
 
 use futures::future::join_all;
 use url::Url;
 
 use super::{Check::Connection, Finding, report::Status};
 use crate::proxmox::{
-    Client, Credentials, Error, ErrorKind, Fingerprint, Result, Version, privileges::quote,
+    Client, Credentials, Error, ErrorKind, Fingerprint, Https, Result, Version, privileges::quote,
 };
+
+/// What came of asking one URL for its version.
+struct Attempt {
+    result: Result<(Client, Version)>,
+    refused_certificate: Option<Fingerprint>,
+}
 
 /// Tries every URL, and returns a client for the first that works.
 pub async fn check(credentials: &Credentials, findings: &mut Vec<Finding>) -> Option<(Client, Version)> {
     let attempts = join_all(credentials.urls.iter().map(|url| connect(credentials, url))).await;
-    let working = attempts.iter().find_map(|attempt| attempt.clone().ok());
+    let working = attempts.iter().find_map(|attempt| attempt.result.clone().ok());
     // Each host has a certificate of its own, and the variable must list them all.
-    let offered = attempts.iter().filter_map(|attempt| offered_fingerprint(attempt.as_ref().err()?));
+    let offered = attempts.iter().filter_map(|attempt| attempt.refused_certificate);
     let mut fingerprints: Vec<_> = credentials.trust.fingerprints.iter().copied().chain(offered).collect();
     fingerprints.dedup();
 
     for (url, attempt) in credentials.urls.iter().zip(attempts) {
         let origin = url.origin().ascii_serialization();
-        findings.push(match attempt {
+        findings.push(match attempt.result {
             Ok(_) => Finding::ok(Connection, format!("{origin} accepts the token {}", credentials.token)),
             Err(error) => {
                 let status = if working.is_some() { Status::Warning } else { Status::Failed };
                 let mend = mend(&error, &credentials.token, &fingerprints);
-                Finding { status, ..Finding::failed(Connection, error).mended_by(mend) }
+                Finding { status, ..Finding::of_error(error).mended_by(mend) }
             }
         });
     }
@@ -35,15 +43,17 @@ pub async fn check(credentials: &Credentials, findings: &mut Vec<Finding>) -> Op
     working
 }
 
-async fn connect(credentials: &Credentials, url: &Url) -> Result<(Client, Version)> {
-    let client = Client::connect(Credentials { urls: vec![url.clone()], ..credentials.clone() })?;
-    let version = client.version().await?;
-    Ok((client, version))
-}
-
-/// A refusal of a certificate ends with its fingerprint.
-fn offered_fingerprint(error: &Error) -> Option<Fingerprint> {
-    error.message.rsplit(' ').next().filter(|_| error.kind == ErrorKind::Untrusted)?.parse().ok()
+async fn connect(credentials: &Credentials, url: &Url) -> Attempt {
+    let https = match Https::new(&credentials.trust) {
+        Ok(https) => Arc::new(https),
+        Err(error) => {
+            let result = Err(Error::new(ErrorKind::Unreachable, error.to_string()));
+            return Attempt { result, refused_certificate: None };
+        }
+    };
+    let client = Client::new(Credentials { urls: vec![url.clone()], ..credentials.clone() }, https.clone());
+    let result = client.version().await.map(|version| (client, version));
+    Attempt { result, refused_certificate: https.refused_certificate() }
 }
 
 fn mend(error: &Error, token: &str, fingerprints: &[Fingerprint]) -> String {

@@ -1,4 +1,5 @@
-//! The control plane's address.
+//! Checks a cluster's control-plane endpoint: it must be set, lie outside the ranges that are given to pods,
+//! services and machines, and not be in use.
 
 use std::{io::ErrorKind, net::IpAddr, time::Duration};
 
@@ -11,7 +12,7 @@ use tokio::{
 use super::{Check::Endpoint, Finding, manifest::Cluster};
 use crate::api::State;
 
-/// Long enough for a machine on the same network to answer.
+/// How long to wait for DNS or for a connection. A machine on the same network answers sooner.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn check(cluster: &Cluster) -> Finding {

@@ -1,6 +1,9 @@
 //! A dry run of placement: can each kind of machine be made, and do they all fit at once?
+//!
+//! Each group is first tried alone on every host. Then its replicas are placed one by one, on top of those of
+//! the groups before it.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::{BTreeMap, HashMap, btree_map::Entry};
 
 use super::{
     Check, Finding, IMPORTS_SINCE,
@@ -11,8 +14,8 @@ use crate::{
     api::{Reason, State},
     datacenter::{Devices, Reservations, Vm},
     proxmox::{
-        Bridge, Client, Host, Inventory, Properties, Result, Version, VmConfig, VmRef,
-        privileges::{Feature, Scope, quote},
+        Bridge, Client, Host, Inventory, PciMapping, Properties, Result, Version, VmConfig, VmRef,
+        privileges::{Advice, Feature, Scope, quote},
     },
     vm::{
         Desired,
@@ -25,8 +28,9 @@ use crate::{
     },
 };
 
-/// Placement takes longer with each machine placed, and no Proxmox cluster is asked for more at once.
-const MAX_REPLICAS: u64 = 1000;
+/// How many machines the dry run places in all. Each placement counts those before it, so without a limit the time
+/// would grow with the square of the manifests.
+const MAX_PLACED: u64 = 2000;
 
 pub struct Examiner<'a, 'b> {
     client: &'a Client,
@@ -35,10 +39,16 @@ pub struct Examiner<'a, 'b> {
     access: &'a mut Access<'b>,
     /// The machines placed so far, of every cluster.
     reservations: Reservations,
+    placed: u64,
+    is_cut_short: bool,
+    // What Proxmox has answered, so that nothing is asked again for each group.
     bridges: BTreeMap<Host, Vec<Bridge>>,
+    vms: HashMap<VmRef, Option<Vm>>,
+    missing_pools: HashMap<String, Option<Advice>>,
+    mappings: Option<Vec<PciMapping>>,
 }
 
-/// A machine's wishes, and what Proxmox has for them.
+/// A group's spec, with the templates and devices that Proxmox has for it.
 struct Case {
     desired: Desired,
     templates: Vec<Vm>,
@@ -64,7 +74,12 @@ impl<'a, 'b> Examiner<'a, 'b> {
             inventory,
             access,
             reservations: Reservations::default(),
+            placed: 0,
+            is_cut_short: false,
             bridges: BTreeMap::new(),
+            vms: HashMap::new(),
+            missing_pools: HashMap::new(),
+            mappings: None,
         }
     }
 
@@ -79,6 +94,12 @@ impl<'a, 'b> Examiner<'a, 'b> {
             findings.extend(found.into_iter().map(|finding| finding.about(&group.name)));
         }
         Ok(findings)
+    }
+
+    /// Warns if the dry run stopped before it had placed every machine.
+    pub fn finish(self) -> Option<Finding> {
+        let message = format!("room was checked for the first {MAX_PLACED} machines only");
+        self.is_cut_short.then(|| Finding::warning(Check::Capacity, message))
     }
 
     async fn examine_group(&mut self, group: &Group, desired: Desired) -> Result<Vec<Finding>> {
@@ -116,7 +137,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
         Ok(findings)
     }
 
-    async fn look_up(&self, desired: Desired) -> Result<Case> {
+    async fn look_up(&mut self, desired: Desired) -> Result<Case> {
         let (mut templates, mut devices) = (Vec::new(), Devices::default());
         if let Source::Template(selector, _) = &desired.source {
             templates = self.read(selector.candidates(self.inventory)).await?;
@@ -125,20 +146,26 @@ impl<'a, 'b> Examiner<'a, 'b> {
             let running =
                 self.inventory.vms.values().filter(|vm| vm.running == Some(true) && !vm.is_container);
             devices.holders = self.read(running.map(|vm| vm.at.clone()).collect()).await?;
-            devices.mappings = self.client.pci_mappings().await?;
+            devices.mappings = match &self.mappings {
+                Some(known) => known.clone(),
+                None => self.mappings.insert(self.client.pci_mappings().await?).clone(),
+            };
         }
         Ok(Case { desired, templates, devices })
     }
 
-    async fn read(&self, vms: Vec<VmRef>) -> Result<Vec<Vm>> {
+    async fn read(&mut self, vms: Vec<VmRef>) -> Result<Vec<Vm>> {
         let mut found = Vec::new();
         for at in vms {
-            found.extend(Vm::read(self.client, &at).await?);
+            if !self.vms.contains_key(&at) {
+                self.vms.insert(at.clone(), Vm::read(self.client, &at).await?);
+            }
+            found.extend(self.vms[&at].clone());
         }
         Ok(found)
     }
 
-    /// The privileges that the spec alone calls for. Lacking them may be why it cannot be placed.
+    /// Notes the privileges that the spec needs on any host. Lacking them may be why placement fails.
     fn note_needs(&mut self, group: &Group, desired: &Desired) {
         let image = match &desired.source {
             Source::Image(image) => Some(image),
@@ -209,33 +236,32 @@ impl<'a, 'b> Examiner<'a, 'b> {
     }
 
     fn place_on(&self, case: &Case, host: &Host) -> Result<Placement, State> {
-        let mut desired = case.desired.clone();
-        desired.hosts.lists.push((String::new(), vec![host.as_str().into()]));
-        placement::choose_host(&desired, case.resources(self.inventory, &Reservations::default()), &[])
+        placement::try_host(&case.desired, case.resources(self.inventory, &Reservations::default()), host)
     }
 
-    /// Hosts that are passed over without a word, as long as another can take the machine.
+    /// Warns of hosts that cannot take the machine. The controller skips those silently while another can.
     fn unfit_hosts(&self, case: &Case) -> Vec<Finding> {
-        let refusals =
-            self.hosts(&case.desired).into_iter().filter_map(|host| self.place_on(case, host).err());
-        let refusals =
-            refusals.map(|state| state.detail.replace("no host can take the VM. ", "it cannot be made on "));
+        let refusals = self.hosts(&case.desired).into_iter().filter_map(|host| {
+            let State { detail, command, .. } = self.place_on(case, host).err()?;
+            let warning = Finding::warning(Check::Machine, format!("it cannot be made on {host}: {detail}"));
+            Some(command.into_iter().fold(warning, Finding::mended_by))
+        });
         let is_known =
             |name: &str| self.inventory.hosts.keys().any(|host| host.as_str().eq_ignore_ascii_case(name));
         let typos = case.desired.hosts.lists.iter().flat_map(|(field, names)| {
             let unknown = names.iter().filter(|name| !is_known(name.as_str()));
             unknown.map(move |name| format!("{field} include {name}, and Proxmox has no such host"))
         });
-        refusals.chain(typos).map(|message| Finding::warning(Check::Machine, message)).collect()
+        refusals.chain(typos.map(|message| Finding::warning(Check::Machine, message))).collect()
     }
 
-    async fn missing_pool(&self, desired: &Desired) -> Result<Option<Finding>> {
+    async fn missing_pool(&mut self, desired: &Desired) -> Result<Option<Finding>> {
         let Some(pool) = &desired.resource_pool else { return Ok(None) };
-        Ok(self
-            .client
-            .missing_pool(pool)
-            .await?
-            .map(|detail| Finding::failed(Check::Machine, State::invalid(detail))))
+        if !self.missing_pools.contains_key(pool) {
+            self.missing_pools.insert(pool.clone(), self.client.check_pool(pool).await?);
+        }
+        let advice = self.missing_pools[pool].clone();
+        Ok(advice.map(|advice| Finding::advised(Check::Machine, Reason::InvalidConfiguration, advice)))
     }
 
     /// Placement does not look at bridges, so one that is missing on any host can fail a VM's start.
@@ -273,14 +299,14 @@ impl<'a, 'b> Examiner<'a, 'b> {
     }
 
     fn fit_all(&mut self, group: &Group, case: &Case) -> Option<Finding> {
-        let replicas = group.replicas.min(MAX_REPLICAS);
+        let replicas = group.replicas.min(MAX_PLACED - self.placed);
         for placed in 0..replicas {
             let resources = case.resources(self.inventory, &self.reservations);
-            let vmid =
-                placement::choose_vmid(&case.desired, resources, self.reservations.iter().count() as u64);
+            let vmid = placement::choose_vmid(&case.desired, resources, self.placed);
             match vmid.and_then(|vmid| Ok((vmid, placement::choose_host(&case.desired, resources, &[])?))) {
                 Ok((vmid, Placement { host, share, .. })) => {
-                    self.reservations.suppose(VmRef { host, vmid }, share)
+                    self.reservations.suppose(VmRef { host, vmid }, share);
+                    self.placed += 1;
                 }
                 Err(state) => {
                     let count = format!("only {placed} of {} fit", group.replicas);
@@ -288,6 +314,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
                 }
             }
         }
+        self.is_cut_short |= replicas < group.replicas;
         (replicas > 0).then(|| Finding::ok(Check::Capacity, format!("there is room for {replicas}")))
     }
 }

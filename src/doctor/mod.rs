@@ -1,5 +1,7 @@
-//! Finds out, by reading only, what would keep machines from being made. It asks the controller's own
-//! functions, so its words are those of the conditions.
+//! The checks of `capve doctor`: what would keep machines from being made?
+//!
+//! They only read from Proxmox, and return findings that the command prints. Specs are checked and placed by the
+//! controller's own functions, so a finding has the reason and the words that a condition would have.
 
 mod access;
 mod connection;
@@ -7,6 +9,8 @@ mod endpoint;
 mod machines;
 pub mod manifest;
 mod report;
+
+use futures::{StreamExt, stream};
 
 pub use self::report::Report;
 use self::{
@@ -25,7 +29,10 @@ use crate::{
 /// The first version that can import a downloaded disk image.
 const IMPORTS_SINCE: Version = Version { major: 8, minor: 4 };
 
-/// Checks Proxmox for `clusters`, or without any for what `capve setup` is meant to allow.
+/// How many control-plane endpoints are tried at once. A free address takes seconds to stay silent.
+const ENDPOINTS_AT_ONCE: usize = 64;
+
+/// Checks Proxmox for what `clusters` need. With no cluster, checks for what `capve setup` is meant to allow.
 pub async fn examine(credentials: Result<Credentials, CredentialsError>, clusters: &[Cluster]) -> Report {
     let mut findings = Vec::new();
     match credentials {
@@ -39,12 +46,15 @@ pub async fn examine(credentials: Result<Credentials, CredentialsError>, cluster
             if let Some((client, version)) = connection::check(&credentials, &mut findings).await
                 && let Err(error) = examine_proxmox(&client, version, clusters, &mut findings).await
             {
-                findings.push(Finding::failed(Check::Connection, error));
+                findings.push(Finding::of_error(error));
             }
         }
     }
-    for cluster in clusters.iter().filter(|cluster| !cluster.name.is_empty()) {
-        findings.push(endpoint::check(cluster).await.about(&cluster.name));
+    let named: Vec<_> = clusters.iter().filter(|cluster| !cluster.name.is_empty()).collect();
+    let checks: Vec<_> = named.iter().copied().map(endpoint::check).collect();
+    let endpoints: Vec<_> = stream::iter(checks).buffered(ENDPOINTS_AT_ONCE).collect().await;
+    for (cluster, endpoint) in named.into_iter().zip(endpoints) {
+        findings.push(endpoint.about(&cluster.name));
         if let Some(secret) = &cluster.spec.credentials_ref {
             let message =
                 format!("it uses the Secret {}, but the PROXMOX_ variables were checked", secret.name);
@@ -77,6 +87,7 @@ async fn examine_proxmox(
     for cluster in clusters {
         findings.extend(examiner.examine(cluster).await?);
     }
+    findings.extend(examiner.finish());
     findings.extend(access.check().await?);
     Ok(())
 }

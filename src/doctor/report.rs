@@ -1,15 +1,17 @@
-//! What the doctor found.
+//! The doctor's findings, and the report that prints them as text or JSON.
+//!
+//! A finding keeps its reason and its mend in fields of their own. Its message is one printable line.
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 use serde::Serialize;
 
 use crate::{
     api::{Reason, State, conditions::one_line},
-    proxmox::privileges::BEFORE_COMMAND,
+    proxmox::{Error, privileges::Advice},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Check {
@@ -22,7 +24,7 @@ pub enum Check {
     Endpoint,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Status {
@@ -32,15 +34,15 @@ pub enum Status {
     Failed,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Finding {
     pub check: Check,
     pub status: Status,
     pub message: String,
-    /// What the controller would give in a condition.
+    /// The reason that the controller would give in a condition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
-    /// A shell command. `pveum` and `pvesm` are for a Proxmox host.
+    /// A shell command that mends the problem. `pveum`, `pvesm` and `qm` are for a Proxmox host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mend: Option<String>,
 }
@@ -54,16 +56,22 @@ impl Finding {
         Self { status: Status::Warning, ..Self::ok(check, message) }
     }
 
-    /// A command in the words of `state` becomes the mend.
     pub fn failed(check: Check, state: impl Into<State>) -> Self {
-        let State { reason, detail } = state.into();
-        let (message, mend) = match detail.split_once(BEFORE_COMMAND) {
-            Some((problem, command)) => (problem, Some(one_line(command))),
-            None => {
-                (&*detail, detail.split("run `").nth(1).and_then(|rest| rest.split('`').next()).map(one_line))
-            }
-        };
-        Self { status: Status::Failed, reason: Some(reason), mend, ..Self::ok(check, message) }
+        let State { reason, detail, command } = state.into();
+        let mend = command.as_deref().map(one_line);
+        Self { status: Status::Failed, reason: Some(reason), mend, ..Self::ok(check, detail) }
+    }
+
+    pub(super) fn advised(check: Check, reason: Reason, advice: Advice) -> Self {
+        Self::failed(check, State::new(reason, advice.problem).with_command(advice.command))
+    }
+
+    /// A call to Proxmox failed.
+    pub(super) fn of_error(mut error: Error) -> Self {
+        match (error.advice.take(), State::from(error)) {
+            (Some(advice), state) => Self::advised(Check::Connection, state.reason, *advice),
+            (None, state) => Self::failed(Check::Connection, state),
+        }
     }
 
     pub fn mended_by(self, command: impl AsRef<str>) -> Self {
@@ -85,13 +93,9 @@ pub struct Report {
 
 impl Report {
     /// Orders the findings by check. Machines often share a problem, which is told once.
-    pub fn new(all: Vec<Finding>) -> Self {
-        let mut findings: Vec<Finding> = Vec::new();
-        for finding in all {
-            if !findings.contains(&finding) {
-                findings.push(finding);
-            }
-        }
+    pub fn new(mut findings: Vec<Finding>) -> Self {
+        let mut seen = HashSet::new();
+        findings.retain(|finding| seen.insert(finding.clone()));
         findings.sort_by_key(|finding| finding.check);
         Self { ok: findings.iter().all(|finding| finding.status != Status::Failed), findings }
     }
@@ -109,5 +113,33 @@ impl fmt::Display for Report {
             0 => writeln!(f, "\nNothing failed."),
             failed => writeln!(f, "\n{failed} failed. Commands that start with pve are for a Proxmox host."),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proxmox::ErrorKind;
+
+    #[test]
+    fn a_name_that_reads_like_advice_does_not_become_the_mend() {
+        for name in ["run `reboot`", "a. On a Proxmox host, run: reboot"] {
+            let detail = format!("no template has the name {name}");
+            let error = Error::new(ErrorKind::Other, &detail);
+            for finding in
+                [Finding::failed(Check::Machine, State::invalid(&detail)), Finding::of_error(error)]
+            {
+                assert_eq!((&finding.message, finding.mend), (&detail, None));
+            }
+        }
+    }
+
+    #[test]
+    fn a_refusal_of_proxmox_keeps_its_problem_and_its_command_apart() {
+        let advice = Advice { problem: "no pool".into(), command: "pveum pool add a".into() };
+        let error = Error::new(ErrorKind::Forbidden, advice.to_string());
+        let finding = Finding::of_error(Error { advice: Some(advice.into()), ..error });
+        assert_eq!((&*finding.message, finding.mend.as_deref()), ("no pool", Some("pveum pool add a")));
+        assert_eq!(finding.reason, Some(Reason::PermissionDenied));
     }
 }

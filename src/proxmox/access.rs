@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Client, Host, Request, Result,
-    privileges::{BEFORE_COMMAND, Denial, quote},
+    Client, Error, ErrorKind, Host, Request, Result,
+    privileges::{Advice, Denial, quote},
 };
 
 /// Privileges by path. A privilege's value says only whether it propagates.
@@ -51,6 +51,11 @@ impl Client {
 
     /// What to say if a resource pool does not exist. Only a token with `Pool.Audit` is told.
     pub async fn missing_pool(&self, pool: &str) -> Result<Option<String>> {
+        Ok(self.check_pool(pool).await?.map(|advice| advice.to_string()))
+    }
+
+    /// As [`Self::missing_pool`], with the problem and its command apart.
+    pub(crate) async fn check_pool(&self, pool: &str) -> Result<Option<Advice>> {
         match self.call::<IgnoredAny>(Request::get("/pools").param("poolid", pool)).await {
             Err(error) if error.is_outage() => Err(error),
             Err(error) if error.message.contains("does not exist") => Ok(Some(no_such_pool(pool))),
@@ -59,27 +64,34 @@ impl Client {
     }
 }
 
-fn no_such_pool(pool: &str) -> String {
-    format!("there is no resource pool {pool}{BEFORE_COMMAND}pveum pool add {}", quote(pool))
+fn no_such_pool(pool: &str) -> Advice {
+    Advice {
+        problem: format!("there is no resource pool {pool}"),
+        command: format!("pveum pool add {}", quote(pool)),
+    }
 }
 
-/// The message for a 403 whose text is `refusal`: which privilege is missing where, and how to grant it.
-pub(super) fn explain(token: &str, major: Option<u32>, request: &Request, refusal: &str) -> String {
+/// The error for a 403 whose text is `refusal`: which privilege is missing where, and how to grant it.
+pub(super) fn explain(token: &str, major: Option<u32>, request: &Request, refusal: &str) -> Error {
     let detail = refusal.split_once("failed (").and_then(|(_, rest)| Some(rest.rsplit_once(')')?.0));
     if let Some(pool) =
         detail.and_then(|detail| detail.strip_prefix("pool '")?.strip_suffix("' does not exist"))
     {
-        return no_such_pool(pool);
+        return Error::advised(ErrorKind::Forbidden, no_such_pool(pool));
     }
     let named = detail.and_then(|detail| detail.split_once(", ")).map(|(path, rest)| (path.to_owned(), rest));
     match named.or_else(|| implied(request)) {
         // Anything longer than names is a rule that no role of ours mends, such as one on tags.
         Some((path, privilege)) if path.starts_with('/') && !privilege.contains(' ') => {
-            Denial { token: token.into(), major, path, privilege: privilege.into(), role: None }.to_string()
+            let denial = Denial { token: token.into(), major, path, privilege: privilege.into(), role: None };
+            Error::advised(ErrorKind::Forbidden, Advice::from(&denial))
         }
-        _ => format!(
-            "the token {token} may not {} {} ({refusal}); `capve doctor` checks its privileges",
-            request.method, request.route
+        _ => Error::new(
+            ErrorKind::Forbidden,
+            format!(
+                "the token {token} may not {} {} ({refusal}); `capve doctor` checks its privileges",
+                request.method, request.route
+            ),
         ),
     }
 }
@@ -115,7 +127,7 @@ mod tests {
             ),
             (clone(), "Permission check failed (/, Sys.Modify for modifying tag 'a')", "modifying tag 'a'"),
         ] {
-            let message = explain("a@pve!b", Some(9), &request, refusal);
+            let message = explain("a@pve!b", Some(9), &request, refusal).message;
             assert!(message.contains(expected), "{message}");
         }
     }

@@ -279,7 +279,7 @@ impl Client {
             ),
             (ErrorKind::Forbidden, _) => {
                 let major = Some(self.major.load(Relaxed)).filter(|major| *major != 0);
-                access::explain(self.token(), major, request, &error.to_string())
+                return access::explain(self.token(), major, request, &error.to_string());
             }
             (ErrorKind::HostUnreachable, Some(host)) => format!("host {host} does not answer ({error})"),
             (ErrorKind::Lost, _) => {

@@ -7,6 +7,8 @@ use http::Response;
 use hyper::ext::ReasonPhrase;
 use serde::Deserialize;
 
+use super::privileges::Advice;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Room for the command that mends a missing privilege.
@@ -17,6 +19,8 @@ const MAX_MESSAGE_BYTES: usize = 800;
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
+    /// The two parts of a message that ends in a command.
+    pub advice: Option<Box<Advice>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -66,7 +70,12 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         let mut message = message.as_ref().trim().replace(char::is_control, " ");
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        Self { kind, message }
+        Self { kind, message, advice: None }
+    }
+
+    pub(super) fn advised(kind: ErrorKind, advice: Advice) -> Self {
+        let error = Self::new(kind, advice.to_string());
+        Self { advice: Some(Box::new(advice)), ..error }
     }
 
     /// From the text of a handler's, a task's or the guest agent's error.

@@ -215,7 +215,26 @@ impl Denial {
 
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{BEFORE_COMMAND}{}", self.problem(), self.mend())
+        Advice::from(self).fmt(f)
+    }
+}
+
+/// A problem, and the command that mends it on a Proxmox host.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Advice {
+    pub problem: String,
+    pub command: String,
+}
+
+impl From<&Denial> for Advice {
+    fn from(denial: &Denial) -> Self {
+        Self { problem: denial.problem(), command: denial.mend() }
+    }
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{BEFORE_COMMAND}{}", self.problem, self.command)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
@@ -30,7 +31,10 @@ fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 
-pub(super) fn client_config(trust: &Trust) -> Result<ClientConfig, Error> {
+/// Where a client notes the last certificate that it refused.
+pub(super) type LastRefused = Arc<Mutex<Option<Fingerprint>>>;
+
+pub(super) fn client_config(trust: &Trust, last_refused: LastRefused) -> Result<ClientConfig, Error> {
     let provider = Arc::new(provider());
     let mut roots = RootCertStore::empty();
     if *trust == Trust::default() {
@@ -44,6 +48,7 @@ pub(super) fn client_config(trust: &Trust) -> Result<ClientConfig, Error> {
         insecure: trust.insecure,
         has_own_roots: !trust.roots.is_empty(),
         algorithms: provider.signature_verification_algorithms,
+        last_refused,
     };
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
@@ -57,6 +62,7 @@ struct Verifier {
     fingerprints: Vec<Fingerprint>,
     insecure: bool,
     algorithms: WebPkiSupportedAlgorithms,
+    last_refused: LastRefused,
 }
 
 impl ServerCertVerifier for Verifier {
@@ -87,6 +93,7 @@ impl ServerCertVerifier for Verifier {
             }
             Some(Err(error)) => error.to_string(),
         };
+        *self.last_refused.lock() = Some(fingerprint);
         Err(Error::General(format!(
             "{REFUSAL}: {why}. Give the CA in /etc/pve/pve-root-ca.pem as root_ca (PROXMOX_CA), or, if the host \
              shows the same fingerprint, set fingerprint (PROXMOX_FINGERPRINT) to {fingerprint}"

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use http::{Request, Response};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Trust, tls};
+use super::{Fingerprint, Trust, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -38,25 +38,35 @@ pub enum SendError {
     Lost(String),
 }
 
-pub struct Https(reqwest::Client);
+pub struct Https {
+    client: reqwest::Client,
+    last_refused: tls::LastRefused,
+}
 
 impl Https {
     pub fn new(trust: &Trust) -> Result<Self, SendError> {
+        let last_refused = tls::LastRefused::default();
         let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(
-                tls::client_config(trust).map_err(|error| SendError::NotSent(error.to_string()))?,
+                tls::client_config(trust, last_refused.clone())
+                    .map_err(|error| SendError::NotSent(error.to_string()))?,
             )
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none())
             .user_agent(concat!("capve/", env!("CARGO_PKG_VERSION")));
-        Ok(Self(builder.build()?))
+        Ok(Self { client: builder.build()?, last_refused })
+    }
+
+    /// The last certificate that a host showed and that was not trusted.
+    pub(crate) fn refused_certificate(&self) -> Option<Fingerprint> {
+        *self.last_refused.lock()
     }
 }
 
 impl Transport for Https {
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, Result<Response<Bytes>, SendError>> {
-        Box::pin(async { collect(self.0.execute(request.try_into()?).await?, &BUDGET).await })
+        Box::pin(async { collect(self.client.execute(request.try_into()?).await?, &BUDGET).await })
     }
 }
 

@@ -254,6 +254,22 @@ async fn capacity_counts_every_replica_and_shows_the_sums() {
 }
 
 #[tokio::test]
+async fn many_groups_cost_no_more_calls_than_one_and_the_dry_run_says_where_it_stopped() {
+    let proxmox = Proxmox::start(&World::homelab(Version::V9)).await;
+    let machines = |count| {
+        let spec = json!({ "source": { "template": { "vmid": 9000 } } });
+        let machine = |number| json!({ "kind": "PveMachine", "metadata": { "name": format!("m{number}") }, "spec": spec });
+        let cluster = object("PveCluster", json!({ "placement": { "maxMemoryPercent": 0 } }));
+        (0..count).map(machine).chain([cluster]).collect::<Vec<_>>()
+    };
+    let is_cut_short = |warning: &Value| text(warning, "message").contains("the first 2000 machines only");
+    assert!(!proxmox.findings("warning", &machines(1)).await.iter().any(is_cut_short));
+    let calls_for_one = proxmox.sim.call_count();
+    assert!(proxmox.findings("warning", &machines(2001)).await.iter().any(is_cut_short));
+    assert_eq!(proxmox.sim.call_count(), 2 * calls_for_one);
+}
+
+#[tokio::test]
 async fn the_endpoint_must_be_free_and_outside_the_cluster_s_ranges() {
     let proxmox = Proxmox::start(&World::homelab(Version::V9)).await;
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

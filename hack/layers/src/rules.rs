@@ -87,7 +87,8 @@ fn objection(file: &Path, provider: &[String]) -> Option<String> {
         let may_re_export = file.ends_with("mod.rs") && importer == provider[..depth]
             || RE_EXPORTERS.iter().any(|name| file == Path::new(name));
         let released = provider[..=depth].join("::");
-        return (!may_re_export).then(|| format!("{released} is for other crates; use the item's present path"));
+        return (!may_re_export)
+            .then(|| format!("{released} is for other crates; use the item's present path"));
     }
     if provider == ["controllers"] {
         let (own, _) = layer_of(CRATE, &importer)?;

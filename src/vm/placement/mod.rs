@@ -76,10 +76,7 @@ pub(crate) fn choose_host(
     failed: &[Host],
 ) -> Result<Placement, State> {
     let inventory = resources.inventory;
-    let copies = match &desired.source {
-        Source::Template(selector, _) => selector.copies(resources.templates, inventory)?,
-        Source::Image(_) => Vec::new(),
-    };
+    let copies = template_copies(desired, resources)?;
     let loads = loads(desired, resources);
     let load = |host: &Host| loads.get(host).cloned().unwrap_or_default();
     let siblings_in_domain = |host: &Host| -> usize {
@@ -109,6 +106,19 @@ pub(crate) fn choose_host(
         )
     });
     best.map(|fit| fit.placement).ok_or_else(|| explain(desired, inventory, refusals))
+}
+
+/// How the VM would be made on `host`, or why that host cannot take it.
+pub(crate) fn try_host(desired: &Desired, resources: Resources<'_>, host: &Host) -> Result<Placement, State> {
+    let load = loads(desired, resources).remove(host).unwrap_or_default();
+    Ok(fit(desired, resources, &template_copies(desired, resources)?, host, &load)?.placement)
+}
+
+fn template_copies<'a>(desired: &Desired, resources: Resources<'a>) -> Result<Vec<&'a Vm>, State> {
+    match &desired.source {
+        Source::Template(selector, _) => selector.copies(resources.templates, resources.inventory),
+        Source::Image(_) => Ok(Vec::new()),
+    }
 }
 
 fn loads<'a>(desired: &Desired, resources: Resources<'a>) -> BTreeMap<&'a Host, Load> {
@@ -304,16 +314,17 @@ fn explain(desired: &Desired, inventory: &Inventory, refusals: Vec<(&Host, State
         hosts_by_detail.into_iter().map(|(detail, hosts)| format!("{}: {detail}", join(hosts))).collect();
     let lines = lines.into_iter().collect::<Vec<_>>().join("; ");
     State::new(reason.unwrap_or(Reason::InvalidConfiguration), format!("no host can take the VM. {lines}"))
+        .with_command(refusals.into_iter().find_map(|(_, why)| why.command))
 }
 
 /// The first free VMID from a random point of the range, so that other creators seldom pick the same.
 pub(crate) fn choose_vmid(desired: &Desired, resources: Resources<'_>, entropy: u64) -> Result<Vmid, State> {
     let (start, end) = (*desired.vmids.start(), *desired.vmids.end());
     let from = start + (entropy % (u64::from(end.saturating_sub(start)) + 1)) as u32;
+    let reserved: BTreeSet<_> =
+        resources.reservations.iter().map(|reservation| reservation.at.vmid).collect();
     let is_taken = |vmid: &Vmid| {
-        vmid.0 == CSI_VMID
-            || resources.inventory.vms.contains_key(vmid)
-            || resources.reservations.iter().any(|reservation| reservation.at.vmid == *vmid)
+        vmid.0 == CSI_VMID || resources.inventory.vms.contains_key(vmid) || reserved.contains(vmid)
     };
     let free = (from..=end).chain(start..from).map(Vmid).find(|vmid| !is_taken(vmid));
     free.ok_or_else(|| full(format!("every VMID from {start} to {end} is taken: widen vmidRange")))

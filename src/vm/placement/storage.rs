@@ -46,11 +46,11 @@ pub fn choose<'a>(
         }),
     };
     match (chosen, named) {
-        (Some(storage), _) if !storage.takes(content) => Err(State::invalid(format!(
-            "{field}: storage {} does not take {content}; {}",
-            storage.name,
-            enable(storage, content)
-        ))),
+        (Some(storage), _) if !storage.takes(content) => Err(advise_enabling(
+            &format!("{field}: storage {} does not take {content}", storage.name),
+            storage,
+            content,
+        )),
         (Some(storage), _) if !storage.available => {
             Err(State::new(Reason::WaitingForCapacity, format!("storage {} is not active", storage.name)))
         }
@@ -66,19 +66,20 @@ pub fn choose<'a>(
             let files = here().find(|storage| {
                 purpose != Purpose::Disk && (storage.takes("iso") || storage.takes("backup"))
             });
-            let mend = files.map_or("add one, or give the token Datastore.Audit on it".into(), |storage| {
-                enable(storage, content)
-            });
-            Err(State::invalid(format!("{field}: the token sees no storage that takes {content}; {mend}")))
+            let problem = format!("{field}: the token sees no storage that takes {content}");
+            Err(match files {
+                Some(storage) => advise_enabling(&problem, storage, content),
+                None => {
+                    State::invalid(format!("{problem}; add one, or give the token Datastore.Audit on it"))
+                }
+            })
         }
     }
 }
 
-fn enable(storage: &StorageRow, content: &str) -> String {
+/// `problem`, with the command that makes `storage` take `content`.
+fn advise_enabling(problem: &str, storage: &StorageRow, content: &str) -> State {
     let since = if content == "import" { " on Proxmox 8.4 or later" } else { "" };
-    format!(
-        "run `pvesm set {} --content {},{content}`{since}, or name another",
-        storage.name,
-        storage.content.join(",")
-    )
+    let command = format!("pvesm set {} --content {},{content}", storage.name, storage.content.join(","));
+    State::invalid(format!("{problem}; run `{command}`{since}, or name another")).with_command(command)
 }

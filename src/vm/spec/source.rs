@@ -89,10 +89,10 @@ impl Selector {
     fn not_found(&self, candidates: &[Vm], inventory: &Inventory) -> State {
         let rows = || inventory.vms.values();
         if let Some(Vm { at, .. }) = candidates.iter().find(|vm| !vm.config.flag("template")) {
-            return State::invalid(format!(
-                "source.template: {at} is not a template; if it is meant to be one, run `qm template {}`",
-                at.vmid
-            ));
+            let command = format!("qm template {}", at.vmid);
+            let detail =
+                format!("source.template: {at} is not a template; if it is meant to be one, run `{command}`");
+            return State::invalid(detail).with_command(command);
         }
         let matching =
             |row: &&crate::proxmox::VmRow| self.matches(row.at.vmid, row.name.as_deref(), &row.tags);
