@@ -3,6 +3,9 @@
 //! Replacing it cuts a cluster off from its API, so that takes two witnesses: its guest must fail the check, and its
 //! port must refuse connections, both for longer than a reboot takes.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use jiff::Timestamp;

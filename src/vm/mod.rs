@@ -4,6 +4,8 @@
 //! the [`Record`], make a call, or rest. [`status`] is derived from the record at the end. `docs/architecture.md`
 //! gives the reasons.
 
+#[cfg(test)]
+mod fixtures;
 pub mod orphans;
 pub mod ownership;
 pub(crate) mod pass;

@@ -4,6 +4,8 @@
 //! fewest machines of the same group wins, so that a group is spread over failure domains and hosts.
 
 pub(crate) mod storage;
+#[cfg(test)]
+mod tests;
 
 use std::{
     cmp::Reverse,

@@ -14,6 +14,8 @@ mod remove;
 mod request;
 mod seeds;
 mod step;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 use std::{
