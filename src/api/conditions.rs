@@ -93,6 +93,11 @@ pub enum Reason {
 
     /// The management cluster's API server refused or failed a request of ours.
     KubernetesError,
+
+    /// A person has paused the VM, or its guest sleeps.
+    VMPaused,
+    /// QEMU has frozen the guest, after an I/O error or a crash.
+    VMHalted,
     /// DHCP has given a control-plane machine another address, on which it does not work.
     AddressChanged,
 }

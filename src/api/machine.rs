@@ -209,7 +209,7 @@ pub struct VmStatus {
     pub id: u32,
     /// The Proxmox host.
     pub host: String,
-    /// `creating`, `running`, `stopped`, `missing` or `unknown`.
+    /// `creating`, `running`, `halted`, `stopped`, `missing` or `unknown`.
     pub state: String,
     /// The VM's name in Proxmox.
     #[serde(skip_serializing_if = "Option::is_none")]

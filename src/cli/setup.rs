@@ -46,6 +46,9 @@ pub struct Args {
     /// Allow attaching these PCI resource mappings
     #[arg(long, value_name = "MAPPING", value_delimiter = ',', value_parser = name)]
     pci: Vec<String>,
+    /// Allow these custom CPU models, which Proxmox VE 9.2 and later guard
+    #[arg(long, value_name = "MODEL", value_delimiter = ',', value_parser = cpu_model)]
+    cpu_model: Vec<String>,
 }
 
 impl Args {
@@ -88,6 +91,8 @@ impl Args {
             (Feature::Images, !self.no_images),
             (Feature::LoadBalancer, self.load_balancer),
             (Feature::PciDevices, !self.pci.is_empty()),
+            (Feature::CustomCpus, !self.cpu_model.is_empty()),
+            (Feature::Quorum, true),
         ]
         .into_iter()
         .filter_map(|(feature, wanted)| wanted.then_some(feature))
@@ -99,8 +104,9 @@ impl Args {
             lines.push(privileges::define(role.name, role.privileges));
             for path in self.paths(role.scope) {
                 lines.push(format!(
-                    "pveum acl modify {path} --users {} --roles {}",
+                    "pveum acl modify {path} --users {}{} --roles {}",
                     quote(&self.user),
+                    role.scope.acl_options(),
                     role.name
                 ));
             }
@@ -126,7 +132,7 @@ impl Args {
             Scope::OurVms => or_root(pool()),
             Scope::Templates if self.template.is_empty() => or_root(pool()),
             Scope::Templates => templates(),
-            Scope::AllVms | Scope::Hosts => root(),
+            Scope::AllVms | Scope::Hosts | Scope::Datacenter => root(),
             Scope::DiskStorage if self.storage.is_empty() => {
                 [root(), below(self.file_storage.iter().cloned().collect())].concat()
             }
@@ -136,6 +142,7 @@ impl Args {
             }
             Scope::Bridges => or_root(below(self.bridge.iter().map(in_zone).collect())),
             Scope::Mappings => below(self.pci.clone()),
+            Scope::CpuModels => below(self.cpu_model.clone()),
         }
     }
 }
@@ -147,6 +154,11 @@ fn name(text: &str) -> Result<String, &'static str> {
     is_name
         .then(|| text.to_owned())
         .ok_or("must be a name as Proxmox shows it: letters, digits and _ . - only")
+}
+
+/// A spec names a custom model with `custom-` in front, and Proxmox's access list without.
+fn cpu_model(text: &str) -> Result<String, &'static str> {
+    name(text.trim().strip_prefix("custom-").unwrap_or(text))
 }
 
 fn path(text: &str) -> Result<String, &'static str> {

@@ -43,10 +43,7 @@ impl Datacenter {
             _ => Sighting::Hidden(miss),
         };
         if self.client.is_free(at.vmid).await? {
-            // A host that is cut off answers from an old view, so it takes the VM's own host or a majority.
-            let is_proof =
-                miss.kind == ErrorKind::NotOnHost || self.inventory().await?.inventory.has_majority();
-            return Ok(if is_proof { Sighting::Free } else { unread(at, miss) });
+            return Ok(Sighting::Free);
         }
         // A VM that has left its host is looked for at once. One on a dead host is in no hurry, and may be one of many.
         let age = if miss.kind == ErrorKind::HostUnreachable { INVENTORY_PERIOD } else { Duration::ZERO };

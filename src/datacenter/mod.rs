@@ -12,6 +12,7 @@ mod queue;
 mod reason;
 mod registry;
 mod reservations;
+mod seed_users;
 mod snapshot;
 
 use std::sync::Arc;
@@ -19,7 +20,8 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::OnceCell;
 
-use self::{cache::Caches, drift::Watchers};
+pub(crate) use self::seed_users::SeedSearch;
+use self::{cache::Caches, drift::Watchers, seed_users::DiscCache};
 pub use self::{
     cache::INVENTORY_PERIOD,
     environment::{Connector, Environment, Waker},
@@ -37,6 +39,7 @@ pub struct Datacenter {
     pub ledger: Arc<Mutex<Reservations>>,
     pub(crate) environment: Arc<Environment>,
     caches: Caches,
+    discs: DiscCache,
     watchers: Mutex<Watchers>,
     authority: OnceCell<Option<String>>,
 }
@@ -48,6 +51,7 @@ impl Datacenter {
             ledger: reservations,
             environment,
             caches: Caches::default(),
+            discs: DiscCache::default(),
             watchers: Mutex::default(),
             authority: OnceCell::new(),
         }

@@ -24,6 +24,8 @@ pub struct Reservation {
     pub active: bool,
     /// The VM's disks are still being copied.
     pub making: bool,
+    /// The host that copies them. For a clone that is the template's.
+    pub copier: Host,
     /// The image that the VM is made from, if it is no clone.
     pub image: Option<Volid>,
     pub downloading: bool,
@@ -87,6 +89,7 @@ impl Reservations {
     /// Reserves room for a VM that a dry run has placed.
     pub fn suppose(&mut self, at: VmRef, share: Share) {
         let reservation = Reservation {
+            copier: at.host.clone(),
             at,
             share,
             active: true,
@@ -118,7 +121,7 @@ impl Reservations {
 
     /// How many copies on `host` are under way, or are due before that of the machine `owner`.
     pub(crate) fn copies_before(&self, owner: &str, host: &Host) -> usize {
-        let making = self.iter().filter(|other| other.making && other.at.host == *host).count();
+        let making = self.iter().filter(|other| other.making && other.copier == *host).count();
         making + self.queue.ahead_of(owner, host)
     }
 

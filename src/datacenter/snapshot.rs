@@ -18,11 +18,14 @@ pub struct Seen {
     pub lock: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ha: Option<String>,
+    /// QEMU's state, if the VM is halted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub halted: Option<String>,
 }
 
 impl From<Presence> for Seen {
     fn from(presence: Presence) -> Self {
-        Self { presence, name: None, lock: None, ha: None }
+        Self { presence, name: None, lock: None, ha: None, halted: None }
     }
 }
 
@@ -32,11 +35,18 @@ pub enum Presence {
     Stopped,
     HostDown,
     Gone,
+    /// The VM is powered on, and its guest stands still: it is paused, has crashed or cannot write.
+    Halted,
 }
 
 impl Presence {
     pub fn of(running: bool) -> Self {
         if running { Self::Running } else { Self::Stopped }
+    }
+
+    /// Whether the VM is there, on a host that answers.
+    pub(crate) fn is_within_reach(self) -> bool {
+        matches!(self, Self::Running | Self::Stopped | Self::Halted)
     }
 }
 
@@ -59,7 +69,7 @@ impl Snapshot {
         uptime.is_some_and(|uptime| between(time, self.taken_at).as_secs() > uptime.saturating_add(1))
     }
 
-    /// Whether the VM's host is dead. A host that is cut off from the majority lists every other as offline, which
+    /// Whether the VM's host is dead. A host that has lost quorum may list every other as offline, which
     /// is an outage and proves nothing.
     pub(crate) fn is_down(&self, at: &VmRef) -> bool {
         let host = self.inventory.vms.get(&at.vmid).map_or(&at.host, |row| &row.at.host);
@@ -74,10 +84,11 @@ impl Snapshot {
         }
         let running = row.running.filter(|_| row.at == *at)?;
         Some(Seen {
-            presence: Presence::of(running),
+            presence: if row.halted.is_some() { Presence::Halted } else { Presence::of(running) },
             name: row.name.clone(),
             lock: row.lock.clone(),
             ha: row.ha.clone(),
+            halted: row.halted.clone(),
         })
     }
 }

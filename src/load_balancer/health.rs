@@ -117,6 +117,7 @@ impl Health {
     pub fn explain(&mut self, error: Error, now: Timestamp) -> Result<Finding, Error> {
         match error.kind {
             _ if error.is_of_guest() => Ok(Finding::Replied(Reply::NotServing(error.message))),
+            _ if error.is_foreign() => Err(error),
             // A new load balancer would be refused as well.
             ErrorKind::Forbidden => {
                 let detail = format!("it cannot be checked or given new backends: {error}");

@@ -55,7 +55,9 @@ pub(crate) fn plan(existing: Option<Existing>, failures: &[RecentFailure], now: 
         Reason::BootstrapFailed | Reason::BootstrapTimedOut | Reason::VMNotFound => Action::GiveUp(ready),
         // Before that stage the machine's own controller makes the VM again.
         Reason::VMCreateFailed if stage >= Stage::MayHaveBooted => Action::GiveUp(ready),
-        Reason::Ready | Reason::VMStopped if has_booted => Action::CheckHealth,
+        Reason::Ready | Reason::VMStopped | Reason::VMPaused | Reason::VMHalted if has_booted => {
+            Action::CheckHealth
+        }
         _ => Action::Wait(ready, None),
     }
 }

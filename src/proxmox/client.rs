@@ -1,26 +1,24 @@
-//! What every call has in common: the token, limits, a time-out, failover, and Proxmox's envelope.
+//! What every call has in common: the token, limits, a time-out, failover, quorum, and Proxmox's envelope.
 
 use std::{
     fmt,
     sync::{
         Arc,
-        atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU32, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
-use http::{HeaderValue, Method, header};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use secrecy::ExposeSecret;
+use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
 use super::{
-    Credentials, Error, ErrorKind, Host, Https, Limits, Result, SendError, Transport, VmRef, access,
-    limits::Lane,
+    Credentials, Error, ErrorKind, Host, Https, Limits, Request, Result, SendError, Transport, access,
+    memo::Memo, quorum::Standings, upload::Uploads, urls::Urls,
 };
 
 /// Proxmox gives up forwarding after 30 s, and its answer says more than our time-out would.
@@ -28,7 +26,8 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
 /// Shorter, so that a URL that hangs is left soon.
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
-const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// A pause that a reverse proxy asks for is sat out within a call if it is no longer than this.
+const SHORT_PAUSE: Duration = Duration::from_secs(5);
 
 /// Told of every call: its method and route, its outcome (`ok` or an error's kind), and how long it took.
 pub type CallObserver = Arc<dyn Fn(&Method, &'static str, &'static str, Duration) + Send + Sync>;
@@ -39,119 +38,37 @@ pub struct Client {
     transport: Arc<dyn Transport>,
     limits: Arc<Limits>,
     observer: Option<CallObserver>,
-    /// The index of the URL to try first.
-    preferred: Arc<AtomicUsize>,
+    pub(super) shared: Arc<Shared>,
+}
+
+/// What the clones of a client learn for each other.
+pub(super) struct Shared {
+    pub urls: Urls,
+    pub standings: Standings,
+    pub uploads: Uploads,
+    /// Whether each host answered a moment ago.
+    pub answers: Memo<Host, Result<()>>,
     /// The last major version that Proxmox told us, or 0. It makes the mend for a missing privilege exact.
-    major: Arc<AtomicU32>,
-}
-
-/// One call. Arguments fill the route's placeholders in order, and are escaped.
-#[derive(Clone)]
-pub struct Request {
-    pub(super) method: Method,
-    pub(super) route: &'static str,
-    pub(super) path: String,
-    pub(super) host: Option<Host>,
-    pub(super) lane: Lane,
-    pub(super) params: Vec<(String, String)>,
-    body: Option<(String, Bytes)>,
-}
-
-impl Request {
-    pub fn new(method: Method, route: &'static str) -> Self {
-        Self {
-            lane: if method == Method::GET { Lane::Api } else { Lane::Urgent },
-            method,
-            route,
-            path: route.into(),
-            host: None,
-            params: Vec::new(),
-            body: None,
-        }
-    }
-
-    pub fn get(route: &'static str) -> Self {
-        Self::new(Method::GET, route)
-    }
-
-    pub fn post(route: &'static str) -> Self {
-        Self::new(Method::POST, route)
-    }
-
-    pub fn arg(mut self, value: impl fmt::Display) -> Self {
-        // A value cannot be taken for a later placeholder, since its braces are escaped.
-        if let (Some(open), Some(close)) = (self.path.find('{'), self.path.find('}')) {
-            self.path.replace_range(
-                open..=close,
-                &utf8_percent_encode(&value.to_string(), PATH_SEGMENT).to_string(),
-            );
-        }
-        self
-    }
-
-    pub fn host(self, host: &Host) -> Self {
-        Self { host: Some(host.clone()), ..self }.arg(host)
-    }
-
-    pub fn vm(self, vm: &VmRef) -> Self {
-        self.host(&vm.host).arg(vm.vmid)
-    }
-
-    pub fn param(mut self, key: &str, value: impl fmt::Display) -> Self {
-        self.params.push((key.to_owned(), value.to_string()));
-        self
-    }
-
-    pub fn param_if(self, key: &str, value: Option<impl fmt::Display>) -> Self {
-        value.into_iter().fold(self, |request, value| request.param(key, value))
-    }
-
-    pub(super) fn params<'a>(self, params: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
-        params.into_iter().fold(self, |request, (key, value)| request.param(key, value))
-    }
-
-    pub(super) fn body(self, content_type: impl Into<String>, body: impl Into<Bytes>) -> Self {
-        Self { body: Some((content_type.into(), body.into())), ..self }
-    }
-
-    pub(super) fn lane(self, lane: Lane) -> Self {
-        Self { lane, ..self }
-    }
-
-    fn is_read(&self) -> bool {
-        self.method == Method::GET
-    }
-
-    fn to_http(&self, base: &Url, credentials: &Credentials) -> http::Result<http::Request<Bytes>> {
-        let mut authorization = HeaderValue::try_from(format!(
-            "PVEAPIToken={}={}",
-            credentials.token,
-            credentials.secret.expose_secret()
-        ))?;
-        authorization.set_sensitive(true);
-        let builder =
-            http::Request::builder().method(&self.method).header(header::AUTHORIZATION, authorization);
-        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.params).finish();
-        let uri = format!("{base}{}", self.path);
-        // Proxmox refuses a body on GET and DELETE.
-        if self.is_read() || self.method == Method::DELETE {
-            return builder
-                .uri(if form.is_empty() { uri } else { format!("{uri}?{form}") })
-                .body(Bytes::new());
-        }
-        let (content_type, body) =
-            self.body.clone().unwrap_or_else(|| ("application/x-www-form-urlencoded".into(), form.into()));
-        builder
-            .uri(uri)
-            .header(header::CONTENT_TYPE, content_type)
-            .header(header::CONTENT_LENGTH, body.len())
-            .body(body)
-    }
+    major: AtomicU32,
 }
 
 #[derive(Deserialize)]
-struct Envelope<T> {
-    data: T,
+#[serde(bound = "T: Deserialize<'de>")]
+pub(super) struct Envelope<T> {
+    /// Required even where it may be null, so that another server's JSON does not pass for a success.
+    #[serde(deserialize_with = "T::deserialize")]
+    pub data: T,
+    /// How many rows there are in all, where `data` is one page of them.
+    #[serde(default, deserialize_with = "super::scalar::number")]
+    pub total: Option<u64>,
+}
+
+fn decode<T: DeserializeOwned>(request: &Request, body: &[u8]) -> Result<Envelope<T>> {
+    serde_json::from_slice(body).map_err(|error| {
+        // The error's own text would quote the reply, which may hold a guest's secrets.
+        let what = format!("{:?} error at column {}", error.classify(), error.column());
+        Error::foreign(ErrorKind::Lost, &format!("to {}: {what}", request.route))
+    })
 }
 
 impl Client {
@@ -164,14 +81,14 @@ impl Client {
 
     pub fn new(credentials: Credentials, transport: Arc<dyn Transport>) -> Self {
         let limits = Arc::new(Limits::new(Limits::DEFAULT_CALLS_PER_HOST));
-        Self {
-            credentials: Arc::new(credentials),
-            transport,
-            limits,
-            observer: None,
-            preferred: Arc::default(),
-            major: Arc::default(),
-        }
+        let shared = Arc::new(Shared {
+            urls: Urls::new(credentials.urls.len()),
+            standings: Standings::default(),
+            uploads: Uploads::default(),
+            answers: Memo::default(),
+            major: AtomicU32::default(),
+        });
+        Self { credentials: Arc::new(credentials), transport, limits, observer: None, shared }
     }
 
     pub fn with_limits(self, limits: Arc<Limits>) -> Self {
@@ -186,17 +103,26 @@ impl Client {
         &self.credentials.token
     }
 
+    pub(super) fn url(&self, index: usize) -> &Url {
+        &self.credentials.urls[index]
+    }
+
+    pub(super) fn major(&self) -> Option<u32> {
+        Some(self.shared.major.load(Relaxed)).filter(|major| *major != 0)
+    }
+
     /// Makes the call and decodes its `data`. A read whose reply is lost is sent once more; a write never is.
     pub async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        let body = self.fetch(&request).await?;
-        serde_json::from_slice::<Envelope<T>>(&body).map(|envelope| envelope.data).map_err(|error| {
-            // The error's own text would quote the reply, which may hold a guest's secrets.
-            let what = format!("{:?} error at column {}", error.classify(), error.column());
-            Error::new(
-                ErrorKind::Lost,
-                format!("the reply to {} is not what Proxmox sends ({what})", request.route),
-            )
-        })
+        Ok(self.call_for_page(request).await?.data)
+    }
+
+    pub(super) async fn call_for_page<T: DeserializeOwned>(&self, request: Request) -> Result<Envelope<T>> {
+        decode(&request, &self.fetch(&request).await?)
+    }
+
+    /// Makes the call once, to one URL, without waiting for a turn or asking for quorum.
+    pub(super) async fn call_at<T: DeserializeOwned>(&self, url: usize, request: &Request) -> Result<T> {
+        Ok(decode(request, &self.send(url, request).await?)?.data)
     }
 
     async fn fetch(&self, request: &Request) -> Result<Bytes> {
@@ -204,41 +130,90 @@ impl Client {
             Some(host) => self.limits.enter(host, request.lane).await,
             None => [None, None],
         };
-        let is_for_guest = matches!(request.lane, Lane::Agent | Lane::SilentAgent);
+        let is_worth_repeating = |error: &Error| match error.kind {
+            ErrorKind::Lost => !request.is_for_guest(),
+            ErrorKind::Unreachable => self.short_pause().is_some(),
+            _ => false,
+        };
         (|| self.try_each_url(request))
             .retry(ConstantBuilder::new().with_delay(Duration::from_millis(200)).with_max_times(1))
-            .when(|error| request.is_read() && !is_for_guest && error.kind == ErrorKind::Lost)
+            .when(|error| request.is_read() && is_worth_repeating(error))
             .await
     }
 
+    fn short_pause(&self) -> Option<Duration> {
+        Some(self.shared.urls.shortest_pause()).filter(|pause| !pause.is_zero() && *pause <= SHORT_PAUSE)
+    }
+
     async fn try_each_url(&self, request: &Request) -> Result<Bytes> {
-        let urls = &self.credentials.urls;
-        let first = self.preferred.load(Relaxed);
-        let mut failure = Error::new(ErrorKind::Unreachable, "no URL is given");
-        for index in (first..first + urls.len()).map(|index| index % urls.len()) {
-            let (error, blames_url) = match self.exchange(&urls[index], request).await {
-                Ok(response) if response.status().is_success() => return Ok(response.into_body()),
-                Ok(response) => {
-                    let error = self.refusal(request, &response);
-                    // A host that has lost quorum may be cut off from a majority that another URL reaches.
-                    let blames_url = matches!(error.kind, ErrorKind::NoQuorum | ErrorKind::Unreachable);
-                    (error, blames_url)
+        let urls = request.url.map_or_else(|| self.shared.urls.in_order(), |url| vec![url]);
+        let attempt = |url| async move {
+            if request.needs_quorum() {
+                self.admit(url, request.host.as_ref()).await?;
+            }
+            match self.send(url, request).await {
+                Err(error) if matches!(error.kind, ErrorKind::Unreachable | ErrorKind::Untrusted) => {
+                    Err(error)
                 }
-                Err(error) => (error, true),
-            };
-            if !blames_url {
-                return Err(error);
+                result => Ok(result),
             }
-            self.preferred.store((index + 1) % urls.len(), Relaxed);
-            if !matches!(error.kind, ErrorKind::Unreachable | ErrorKind::Untrusted) {
-                return Err(error);
-            }
-            // Of several failures, the one that a person must mend says most.
-            if failure.kind != ErrorKind::Untrusted {
-                failure = error;
+        };
+        self.first_to_take(urls, attempt).await
+    }
+
+    /// Tries `urls` in turn. An `attempt` gives the outer error if its request did not reach Proxmox, and only then is
+    /// the next URL tried.
+    pub(super) async fn first_to_take<T, F>(
+        &self,
+        urls: Vec<usize>,
+        attempt: impl Fn(usize) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<Result<T>>>,
+    {
+        if let Some(pause) = self.short_pause() {
+            sleep(pause).await;
+        }
+        // Of several failures, the one that a person must mend says most.
+        let weight = |error: &Error| match error.kind {
+            ErrorKind::Untrusted => Some(2),
+            ErrorKind::NoQuorum => Some(1),
+            ErrorKind::Unreachable => Some(0),
+            _ => None,
+        };
+        let mut failure = Error::new(ErrorKind::Unreachable, "no URL is given");
+        for url in urls {
+            match attempt(url).await {
+                Ok(Err(error)) if matches!(error.kind, ErrorKind::Lost | ErrorKind::NoQuorum) => {
+                    self.shared.urls.pass_over(url);
+                    self.forget_standing(url);
+                    return Err(error);
+                }
+                Ok(result) => return result,
+                Err(error) if weight(&error).is_none() => return Err(error),
+                Err(error) => {
+                    self.shared.urls.pass_over(url);
+                    failure = std::cmp::max_by_key(failure, error, weight);
+                }
             }
         }
         Err(failure)
+    }
+
+    async fn send(&self, url: usize, request: &Request) -> Result<Bytes> {
+        let urls = &self.shared.urls;
+        if !urls.pause_of(url).is_zero() {
+            let origin = self.url(url).origin().ascii_serialization();
+            let message =
+                format!("{origin}: a reverse proxy has asked for a pause (HTTP 429, or Retry-After)");
+            return Err(Error::new(ErrorKind::Unreachable, message));
+        }
+        let response = self.exchange(self.url(url), request).await?;
+        if response.status().is_success() {
+            return Ok(response.into_body());
+        }
+        urls.heed(url, &response);
+        Err(self.refusal(request, &response))
     }
 
     async fn exchange(&self, url: &Url, request: &Request) -> Result<http::Response<Bytes>> {
@@ -278,8 +253,7 @@ impl Client {
                 self.token()
             ),
             (ErrorKind::Forbidden, _) => {
-                let major = Some(self.major.load(Relaxed)).filter(|major| *major != 0);
-                return access::explain(self.token(), major, request, &error.to_string());
+                return access::explain(self.token(), self.major(), request, &error.to_string());
             }
             (ErrorKind::HostUnreachable, Some(host)) => format!("host {host} does not answer ({error})"),
             (ErrorKind::Lost, _) => {
@@ -299,7 +273,7 @@ impl Client {
         let reply: Reply = self.call(Request::get("/version")).await?;
         let mut numbers = reply.version.split(['.', '-', '~']).map(|part| part.parse().unwrap_or(0));
         let version = Version { major: numbers.next().unwrap_or(0), minor: numbers.next().unwrap_or(0) };
-        self.major.store(version.major, Relaxed);
+        self.shared.major.store(version.major, Relaxed);
         Ok(version)
     }
 }
@@ -313,30 +287,5 @@ pub struct Version {
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.major, self.minor)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn http(request: Request) -> http::Request<Bytes> {
-        let credentials = Credentials::parse(|key| match key {
-            "url" => Some("pve".into()),
-            "token" | "secret" => Some("a@pve!b".into()),
-            _ => None,
-        })
-        .unwrap();
-        request.to_http(&credentials.urls[0], &credentials).unwrap()
-    }
-
-    #[test]
-    fn text_stays_text_in_paths_queries_and_forms() {
-        let delete = http(
-            Request::new(Method::DELETE, "/a/{x}/{y}").arg("../{y}?").arg("s:iso/b.iso").param("k", "1&2"),
-        );
-        assert_eq!(delete.uri(), "https://pve:8006/api2/json/a/..%2F%7By%7D%3F/s%3Aiso%2Fb.iso?k=1%262");
-        assert!(delete.body().is_empty());
-        assert_eq!(http(Request::post("/a").param("tags", "a;b=c")).body(), "tags=a%3Bb%3Dc");
     }
 }

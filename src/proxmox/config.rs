@@ -1,11 +1,14 @@
 //! A VM's config, and the property strings in it.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{Volid, scalar};
+use super::{Params, Volid, scalar};
 
 const BUSES: [&str; 4] = ["scsi", "virtio", "sata", "ide"];
 
@@ -16,6 +19,11 @@ pub struct VmConfig(BTreeMap<String, String>);
 impl VmConfig {
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str)
+    }
+
+    /// The config as it will be after `changes`.
+    pub(crate) fn with(&self, changes: &Params) -> Self {
+        self.0.iter().chain(changes).collect()
     }
 
     pub fn flag(&self, key: &str) -> bool {
@@ -53,6 +61,17 @@ impl VmConfig {
                 .map(move |(n, properties)| Drive { key: format!("{bus}{n}"), properties })
         };
         BUSES.into_iter().chain(["efidisk", "tpmstate"]).flat_map(on).collect()
+    }
+
+    /// The storages that the VM's disks are on.
+    pub(crate) fn disk_storages(&self) -> BTreeSet<String> {
+        let disks = self.drives().into_iter().filter(|drive| !drive.is_cdrom());
+        disks.filter_map(|disk| Some(disk.volume()?.storage().to_owned())).collect()
+    }
+
+    /// Whether the guest's memory is saved to disk. Such a VM is off and locked, and can be started or destroyed.
+    pub(crate) fn is_hibernated(&self) -> bool {
+        self.get("lock") == Some("suspended")
     }
 
     pub fn has_agent(&self) -> bool {

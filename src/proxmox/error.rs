@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::Response;
 use hyper::ext::ReasonPhrase;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::privileges::Advice;
 
@@ -13,6 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Room for the command that mends a missing privilege.
 const MAX_MESSAGE_BYTES: usize = 800;
+const FOREIGN: &str = "a reply that is not Proxmox's, perhaps a reverse proxy's";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
@@ -26,7 +28,7 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum ErrorKind {
-    /// No URL took the request.
+    /// No URL took the request, or a reverse proxy turned it away.
     Unreachable,
     /// The certificate did not verify.
     Untrusted,
@@ -83,19 +85,60 @@ impl Error {
         Self::new(classify(text), text)
     }
 
+    pub(super) fn foreign(kind: ErrorKind, detail: &str) -> Self {
+        Self::new(kind, format!("{FOREIGN} ({detail})"))
+    }
+
     pub(super) fn from_response(response: &Response<Bytes>) -> Self {
-        let text = response_text(response);
-        match response.status().as_u16() {
+        let (status, text) = (response.status(), response_text(response));
+        match status.as_u16() {
             300..=399 => {
                 Self::new(ErrorKind::Unreachable, format!("the URL redirects ({text}): give the final one"))
             }
+            595 => Self::new(ErrorKind::HostUnreachable, text),
+            // Proxmox's own forwarding gave up on a handler that may still run.
+            596..=599 => Self::new(ErrorKind::Lost, text),
+            // Another server's words say nothing of Proxmox. With 4xx it has turned the request away; with 5xx it may
+            // have passed it on.
+            _ if !is_of_proxmox(response) => {
+                let kind = if status.is_client_error() { ErrorKind::Unreachable } else { ErrorKind::Lost };
+                Self::foreign(kind, &format!("HTTP {status}"))
+            }
             401 => Self::new(ErrorKind::Unauthorized, text),
             403 => Self::new(ErrorKind::Forbidden, text),
-            595 => Self::new(ErrorKind::HostUnreachable, text),
-            // Proxmox's own forwarding, or a reverse proxy, gave up on a handler that may still run.
-            502..=504 | 596..=599 => Self::new(ErrorKind::Lost, text),
             _ => Self::from_text(&text),
         }
+    }
+
+    /// Whether something in front of Proxmox answered in its place.
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.message.contains(FOREIGN)
+    }
+
+    /// The parameter whose value Proxmox does not take, if that is the error.
+    pub(crate) fn refused_parameter(&self) -> Option<&str> {
+        if self.message.contains("too old to run machine type") {
+            return Some("machine");
+        }
+        let (_, details) = self.message.split_once("Parameter verification failed.")?;
+        let (parameter, _) = details.split_once(':').filter(|_| self.kind == ErrorKind::Other)?;
+        Some(parameter.trim())
+    }
+
+    /// The storage that the error says cannot be opened. It is empty where Proxmox gives only the driver's words.
+    pub(crate) fn failed_storage(&self) -> Option<&str> {
+        const SIGNS: [&str; 8] = [
+            "is not online",
+            "activate storage",
+            "mount error",
+            "no such volume group",
+            "no such logical volume",
+            "rbd error",
+            "zfs error",
+            "iscsi login failed",
+        ];
+        let name = self.message.split_once("storage '").and_then(|(_, rest)| rest.split('\'').next());
+        SIGNS.iter().any(|sign| self.message.contains(sign)).then(|| name.unwrap_or_default())
     }
 
     /// Whether Proxmox did its part, and it is the guest that is off, silent or refusing.
@@ -108,6 +151,19 @@ impl Error {
     pub fn is_outage(&self) -> bool {
         use ErrorKind::*;
         matches!(self.kind, Unreachable | Untrusted | Lost | HostUnreachable | Unauthorized | NoQuorum)
+    }
+}
+
+/// Whether an error reply has one of Proxmox's forms: a handler's JSON, a refusal without a body, or a text of the HTTP
+/// layer, which is in the reason phrase and from 8.3 on in the body too.
+fn is_of_proxmox(response: &Response<Bytes>) -> bool {
+    let (body, phrase) = (response.body().trim_ascii(), response.extensions().get::<ReasonPhrase>());
+    let is_envelope = serde_json::from_slice::<Value>(body).is_ok_and(|json| json.get("data").is_some());
+    let is_text = phrase.is_some_and(|phrase| body.is_empty() || body == phrase.as_bytes().trim_ascii());
+    match response.status().as_u16() {
+        401 | 403 => is_envelope || is_text || body.is_empty(),
+        400 | 500 | 501 | 506 => is_envelope || is_text,
+        _ => false,
     }
 }
 
@@ -138,6 +194,8 @@ fn classify(text: &str) -> ErrorKind {
     // Every part of a pattern must be there: "does not exist" alone is said of pools and volumes too.
     const PATTERNS: &[(&[&str], ErrorKind)] = &[
         (&["no quorum"], NoQuorum),
+        // Without quorum the cluster's file system is read-only.
+        (&["'/etc/pve/", "Permission denied"], NoQuorum),
         (&["hostname lookup", "failed"], HostUnreachable),
         (&["Permission check failed"], Forbidden),
         (&["Configuration file", ".conf' does not exist"], NotOnHost),
@@ -151,6 +209,7 @@ fn classify(text: &str) -> ErrorKind {
         (&["can't lock file", "got timeout"], Busy),
         (&["got lock request timeout"], Busy),
         (&["file change by other user"], Busy),
+        (&["file changed by other user"], Busy),
         (&["upid: no such task"], NoSuchTask),
         (&["unexpected status"], TaskDied),
         (&["QEMU guest agent is not running"], AgentSilent),
@@ -190,6 +249,12 @@ mod tests {
             ("clone failed: cfs-lock 'storage-ceph' error: got lock request timeout", Busy),
             ("cfs-lock 'file-user_cfg' error: no quorum!", NoQuorum),
             ("checksum missmatch (file change by other user?)", Busy),
+            ("detected modified configuration - file changed by other user? Try again.", Busy),
+            (
+                "unable to open file '/etc/pve/nodes/a/qemu-server/220.conf.tmp.1131' - Permission denied",
+                NoQuorum,
+            ),
+            ("unable to open file '/mnt/pve/nas/a.iso' - Permission denied", Other),
             ("checksum mismatch: got 'a' != expect 'b'", Other),
             ("unable to create VM 100 - CT 100 already exists on node 'pve2'", VmidTaken),
         ] {
@@ -208,6 +273,24 @@ mod tests {
             refused,
             Error::new(VmidTaken, "Parameter verification failed. vmid: VM 100 already exists")
         );
+    }
+
+    #[test]
+    fn another_server_s_reply_is_never_taken_for_proxmox_s() {
+        for (status, body, kind) in [
+            (429, r#"{"data":null,"message":"VM is locked"}"#, Unreachable),
+            (403, "<html>Access denied</html>", Unreachable),
+            (404, "404 page not found", Unreachable),
+            (500, "<html>Internal Server Error</html>", Lost),
+            (500, r#"{"message":"VM 100 not running"}"#, Lost),
+            (500, "", Lost),
+            (524, "", Lost),
+        ] {
+            let error = Error::from_response(&Response::builder().status(status).body(body.into()).unwrap());
+            assert_eq!((error.kind, error.is_foreign()), (kind, true), "{status} {body}");
+        }
+        assert_eq!(response(501, "for data too large", "for data too large").kind, Other);
+        assert_eq!(response(501, "for data too large", "").kind, Other);
     }
 
     #[test]

@@ -43,6 +43,13 @@ string_id!(
     Upid
 );
 
+impl Host {
+    /// Stands for whichever host takes the request.
+    pub(super) fn answering() -> Self {
+        "localhost".into()
+    }
+}
+
 impl Volid {
     pub fn new(storage: &str, content: &str, file: &str) -> Self {
         Self(format!("{storage}:{content}/{file}"))

@@ -1,10 +1,15 @@
 //! The whole Proxmox cluster in one call. It lags by some 15 s, and omits what the token may not see.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Client, Host, Properties, Request, Result, VmRef, Vmid, scalar};
+use super::{
+    Client, Error, ErrorKind, Host, Properties, Quorum, Request, Result, RunState, VmRef, Vmid, scalar,
+};
+
+/// How long a host that has answered is taken to be alive.
+const ANSWER_TTL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
@@ -12,6 +17,8 @@ pub struct Inventory {
     pub vms: BTreeMap<Vmid, VmRow>,
     /// One row for each storage on each host.
     pub storages: Vec<StorageRow>,
+    /// Whether the host that answered has quorum. It is asked only if there is reason to doubt that.
+    pub quorum: Quorum,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +37,9 @@ pub struct VmRow {
     pub name: Option<String>,
     /// `None` where there is no sample: a new VM, or a dead host.
     pub running: Option<bool>,
-    /// In seconds, if it runs.
+    /// QEMU's state, if the VM is powered on and its guest stands still.
+    pub halted: Option<String>,
+    /// In seconds, if it is powered on.
     pub uptime: Option<u64>,
     /// A VM's size, or what a container uses: that one's size is only a limit.
     pub memory: u64,
@@ -109,9 +118,33 @@ impl Inventory {
         self.hosts.get(host).is_some_and(|host| host.online)
     }
 
-    /// Whether the host that answered is in touch with at least half of the cluster, and so knows its state.
+    /// Whether the host that answered has quorum, and so knows the cluster's state. Where Proxmox has not said, being in
+    /// touch with half of the hosts counts.
     pub fn has_majority(&self) -> bool {
-        2 * self.hosts.values().filter(|host| host.online).count() >= self.hosts.len()
+        match self.quorum {
+            Quorum::Held => true,
+            Quorum::Lost => false,
+            Quorum::Unknown => 2 * self.offline().count() <= self.hosts.len(),
+        }
+    }
+
+    /// Whether [`Self::has_majority`] is only a guess.
+    pub(crate) fn is_quorum_guessed(&self) -> bool {
+        self.quorum == Quorum::Unknown && self.offline().next().is_some()
+    }
+
+    pub(crate) fn offline(&self) -> impl Iterator<Item = &Host> {
+        self.hosts.iter().filter(|(_, row)| !row.online).map(|(host, _)| host)
+    }
+
+    /// The error for an inventory that proves nothing, since its host has no quorum.
+    pub(crate) fn check_quorum(&self) -> Result<()> {
+        if self.has_majority() {
+            return Ok(());
+        }
+        let offline = self.offline().map(Host::as_str).collect::<Vec<_>>().join(", ");
+        let why = if offline.is_empty() { "see `pvecm status`".into() } else { format!("{offline} offline") };
+        Err(Error::new(ErrorKind::NoQuorum, format!("no quorum: {why}")))
     }
 
     fn add(&mut self, row: Resource) -> Option<()> {
@@ -124,13 +157,16 @@ impl Inventory {
             }
             "qemu" | "lxc" => {
                 let vmid = Vmid(row.vmid?.try_into().ok()?);
+                let state = status.map(|status| RunState::new(status, row.lock.as_deref()));
+                let running = state.as_ref().map(|state| *state != RunState::Stopped);
                 let vm = VmRow {
                     at: VmRef { host, vmid },
                     is_container: row.kind == "lxc",
                     is_template: row.template,
                     name: row.name,
-                    running: status.map(|status| status != "stopped"),
-                    uptime: row.uptime.filter(|_| status == Some("running")),
+                    running,
+                    halted: state.as_ref().and_then(RunState::halted).map(str::to_owned),
+                    uptime: row.uptime.filter(|_| running == Some(true)),
                     memory: if row.kind == "lxc" { row.mem } else { row.maxmem }.unwrap_or(0),
                     tags: scalar::split_list(&row.tags.unwrap_or_default()),
                     lock: row.lock,
@@ -156,7 +192,18 @@ impl Inventory {
 }
 
 impl Client {
+    /// The inventory, from a host that has quorum if any URL leads to one.
     pub async fn inventory(&self) -> Result<Inventory> {
+        let mut inventory = self.read_inventory().await?;
+        let (url, is_any_host_offline) = (self.shared.urls.preferred(), inventory.offline().next().is_some());
+        let quorum = self.quorum_if_in_doubt(is_any_host_offline).await?;
+        if quorum != Quorum::Lost && self.shared.urls.preferred() != url {
+            inventory = self.read_inventory().await?;
+        }
+        Ok(Inventory { quorum, ..inventory })
+    }
+
+    async fn read_inventory(&self) -> Result<Inventory> {
         let mut inventory = Inventory::default();
         for row in self.call::<Vec<Resource>>(Request::get("/cluster/resources")).await? {
             inventory.add(row);
@@ -171,9 +218,22 @@ impl Client {
             filename: Option<String>,
             fingerprint: Option<String>,
         }
-        let request = Request::get("/nodes/{node}/certificates/info").host(&"localhost".into());
+        let request = Request::get("/nodes/{node}/certificates/info").host(&Host::answering());
         let mut all = self.call::<Vec<Certificate>>(request).await?.into_iter();
         Ok(all.find(|it| it.filename.as_deref() == Some("pve-root-ca.pem")).and_then(|it| it.fingerprint))
+    }
+
+    /// Fails unless `host` itself answers. The inventory goes on listing a dead host as online for some seconds.
+    pub(crate) async fn check_alive(&self, host: &Host) -> Result<()> {
+        // Any token may read this, and the host that is named must answer it.
+        let request = Request::get("/nodes/{node}/certificates/info").host(host);
+        let read = async {
+            match self.call::<IgnoredAny>(request).await {
+                Err(error) if error.is_outage() => Err(error),
+                _ => Ok(()),
+            }
+        };
+        self.shared.answers.get(host.clone(), |_| ANSWER_TTL, read).await
     }
 
     pub async fn pci_mappings(&self) -> Result<Vec<PciMapping>> {

@@ -9,24 +9,35 @@ mod error;
 mod ids;
 mod inventory;
 mod limits;
+mod memo;
 pub mod privileges;
+mod quorum;
+mod request;
+mod run_state;
 mod scalar;
 mod storage;
+mod task_log;
 mod tasks;
 mod tls;
 mod transport;
+mod upload;
+mod urls;
 mod vms;
 
+pub(crate) use self::upload::UploadRoute;
 pub use self::{
     access::{Bridge, Permissions},
     agent::{Execution, FileContent, GuestInterface},
-    client::{CallObserver, Client, Request, Version},
+    client::{CallObserver, Client, Version},
     config::{Drive, Properties, VmConfig},
     credentials::{Credentials, CredentialsError, Fingerprint, Trust},
     error::{Error, ErrorKind, Result},
     ids::{Host, Upid, VmRef, Vmid, Volid},
     inventory::{HostRow, Inventory, PciMapping, StorageRow, VmRow},
     limits::Limits,
+    quorum::Quorum,
+    request::Request,
+    run_state::RunState,
     storage::{Checksum, Download},
     tasks::TaskState,
     tls::install_crypto,

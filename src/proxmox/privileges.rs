@@ -23,6 +23,9 @@ pub enum Scope {
     FileStorage,
     Bridges,
     Mappings,
+    CpuModels,
+    /// The path `/` itself, and nothing below it.
+    Datacenter,
 }
 
 impl Scope {
@@ -34,7 +37,14 @@ impl Scope {
             Self::DiskStorage | Self::FileStorage => "/storage",
             Self::Bridges => "/sdn/zones",
             Self::Mappings => "/mapping/pci",
+            Self::CpuModels => "/mapping/cpu",
+            Self::Datacenter => "/",
         }
+    }
+
+    /// What `pveum acl modify` needs besides, with a space in front.
+    pub(crate) fn acl_options(self) -> &'static str {
+        if self == Self::Datacenter { " --propagate 0" } else { "" }
     }
 }
 
@@ -44,6 +54,9 @@ pub enum Feature {
     Images,
     LoadBalancer,
     PciDevices,
+    CustomCpus,
+    /// Asking Proxmox whether it has quorum. A token that may not has its hosts counted instead.
+    Quorum,
 }
 
 #[derive(Debug, PartialEq)]
@@ -77,7 +90,7 @@ impl Role {
     }
 }
 
-static ROLES: [Role; 12] = [
+static ROLES: [Role; 14] = [
     Role::new("CapveInventory", Scope::AllVms, "find templates and count each host's VMs", &["VM.Audit"]),
     Role::new(
         "CapveMachines",
@@ -126,6 +139,11 @@ static ROLES: [Role; 12] = [
     Role::new("CapveNetwork", Scope::Bridges, "attach VMs to bridges", &["SDN.Use"]),
     Role::new("CapveDevices", Scope::Mappings, "attach mapped PCI devices", &["Mapping.Use"])
         .only_for(Feature::PciDevices),
+    Role::new("CapveCpuModels", Scope::CpuModels, "use custom CPU models", &["Mapping.Use"])
+        .only_on(9)
+        .only_for(Feature::CustomCpus),
+    Role::new("CapveQuorum", Scope::Datacenter, "ask whether a host has quorum", &["Sys.Audit"])
+        .only_for(Feature::Quorum),
 ];
 
 const GUESTS: &str = "ask guests for their addresses and how bootstrap went";
@@ -145,12 +163,19 @@ pub fn including(privilege: &str) -> impl Iterator<Item = &str> {
         .chain(privilege.starts_with("VM.GuestAgent.").then_some("VM.GuestAgent.Unrestricted"))
 }
 
-/// The role that has `privilege`, or the first of several that we use.
-fn role_with(privilege: &str) -> Option<&'static Role> {
+/// The role that has `privilege`, or the first of several that we use. Of two such roles, the one for `path`.
+fn role_with(privilege: &str, path: &str) -> Option<&'static Role> {
+    let is_for_path = |role: &Role| match role.scope {
+        Scope::Datacenter => path == "/",
+        scope => path.starts_with(scope.root()),
+    };
     privilege.split(['|', ',']).find_map(|wanted| match wanted.trim() {
         // Unrestricted includes it.
-        "VM.GuestAgent.FileWrite" => role_with("VM.GuestAgent.Unrestricted"),
-        wanted => ROLES.iter().find(|role| role.privileges.contains(&wanted)),
+        "VM.GuestAgent.FileWrite" => role_with("VM.GuestAgent.Unrestricted", path),
+        wanted => ROLES
+            .iter()
+            .filter(|role| role.privileges.contains(&wanted))
+            .min_by_key(|role| !is_for_path(role)),
     })
 }
 
@@ -169,7 +194,7 @@ pub struct Denial {
 
 impl Denial {
     fn role(&self) -> Option<&'static Role> {
-        self.role.or_else(|| role_with(&self.privilege))
+        self.role.or_else(|| role_with(&self.privilege, &self.path))
     }
 
     pub fn problem(&self) -> String {
@@ -209,7 +234,8 @@ impl Denial {
         let user = self.token.split_once('!').map_or(&*self.token, |(user, _)| user);
         let (path, user, token) = (quote(path), quote(user), quote(&self.token));
         let define = define(&name, &Vec::from_iter(privileges));
-        format!("{define}; pveum acl modify {path} --users {user} --tokens {token} --roles {name}")
+        let options = role.map_or("", |role| role.scope.acl_options());
+        format!("{define}; pveum acl modify {path} --users {user} --tokens {token}{options} --roles {name}")
     }
 }
 

@@ -2,7 +2,6 @@
 
 use http::Method;
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
 use super::{Client, Host, Request, Result, Upid, Volid};
 
@@ -29,26 +28,6 @@ impl Client {
         let request = Request::get("/nodes/{node}/storage/{storage}/content").host(host).arg(storage);
         let volumes: Vec<Volume> = self.call(request.param("content", content)).await?;
         Ok(volumes.into_iter().map(|volume| volume.volid).collect())
-    }
-
-    /// The file is whole only once the task has succeeded.
-    pub async fn upload_iso(&self, host: &Host, volume: &Volid, iso: &[u8]) -> Result<Upid> {
-        let checksum = hex::encode(Sha256::digest(iso));
-        // No file holds its own hash, so that makes a safe boundary.
-        let boundary = &checksum[..40];
-        let part =
-            |disposition: &str| format!("--{boundary}\r\nContent-Disposition: form-data; {disposition}\r\n");
-        // Proxmox's parser is positional: these fields, in this order, and the file last.
-        let fields = [("content", "iso"), ("checksum-algorithm", "sha256"), ("checksum", &checksum)];
-        let head = fields
-            .map(|(name, value)| format!("{}\r\n{value}\r\n", part(&format!(r#"name="{name}""#))))
-            .concat()
-            + &part(&format!(r#"name="filename"; filename="{}""#, volume.file_name()))
-            + "Content-Type: application/octet-stream\r\n\r\n";
-        let body = [head.as_bytes(), iso, format!("\r\n--{boundary}--\r\n").as_bytes()].concat();
-        let request =
-            Request::post("/nodes/{node}/storage/{storage}/upload").host(host).arg(volume.storage());
-        self.call(request.body(format!("multipart/form-data; boundary={boundary}"), body)).await
     }
 
     pub async fn download(&self, host: &Host, volume: &Volid, download: &Download) -> Result<Upid> {

@@ -3,7 +3,10 @@
 use http::Method;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Client, Error, ErrorKind, Host, Request, Result, Upid};
+use super::{Client, Error, ErrorKind, Host, Request, Result, Upid, scalar, task_log};
+
+/// How many lines of a log are read: all of a short one, and the first and last so many of a long one.
+const LOG_PAGE: u64 = 500;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TaskState {
@@ -32,7 +35,12 @@ impl Client {
             _ if status.status == "running" => TaskState::Running,
             "OK" => TaskState::Succeeded { with_warnings: false },
             text if text.starts_with("WARNINGS: ") => TaskState::Succeeded { with_warnings: true },
-            text => TaskState::Failed(Error::from_text(text)),
+            text => {
+                // How the task ended is known, so a log that cannot be read costs only words.
+                let log = self.task_log(task).await.unwrap_or_default();
+                let message = task_log::explain_failure(text, &log);
+                TaskState::Failed(Error::new(Error::from_text(text).kind, message))
+            }
         })
     }
 
@@ -53,14 +61,24 @@ impl Client {
     }
 
     pub async fn task_warnings(&self, task: &Upid) -> Result<Vec<String>> {
+        Ok(task_log::warnings(&self.task_log(task).await?))
+    }
+
+    async fn task_log(&self, task: &Upid) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Line {
-            t: String,
+            #[serde(default, deserialize_with = "scalar::text")]
+            t: Option<String>,
         }
-        let request =
-            Request::get("/nodes/{node}/tasks/{upid}/log").host(&task.host()).arg(task).param("limit", 500);
-        let lines: Vec<Line> = self.call(request).await?;
-        Ok(lines.iter().filter_map(|line| line.t.strip_prefix("WARN: ")).map(str::to_owned).collect())
+        let page = |start: u64| {
+            let request = Request::get("/nodes/{node}/tasks/{upid}/log").host(&task.host()).arg(task);
+            self.call_for_page::<Vec<Line>>(request.param("start", start).param("limit", LOG_PAGE))
+        };
+        let mut log = page(0).await?;
+        if let Some(total) = log.total.filter(|total| *total > LOG_PAGE) {
+            log.data.extend(page((total - LOG_PAGE).max(LOG_PAGE)).await?.data);
+        }
+        Ok(log.data.into_iter().map(|line| line.t.unwrap_or_default()).collect())
     }
 
     pub async fn abort_task(&self, task: &Upid) -> Result<()> {

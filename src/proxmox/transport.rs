@@ -88,6 +88,7 @@ async fn collect(
 ) -> Result<Response<Bytes>, SendError> {
     let mut response = Response::new(());
     *response.status_mut() = reply.status();
+    *response.headers_mut() = reply.headers().clone();
     *response.extensions_mut() = reply.extensions().clone();
     // A reply that is larger than the budget, or does not tell its length, takes all of it.
     let length = reply.content_length().and_then(|length| u32::try_from(length).ok()).unwrap_or(u32::MAX);

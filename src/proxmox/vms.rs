@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use http::Method;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Client, ErrorKind, Request, Result, Upid, VmConfig, VmRef, Vmid, limits::Lane};
+use super::{
+    Client, ErrorKind, Request, Result, RunState, Upid, VmConfig, VmRef, Vmid, limits::Lane, scalar,
+};
 
 /// Config keys and their values, as Proxmox takes them.
 pub type Params = BTreeMap<String, String>;
@@ -33,20 +35,27 @@ impl Client {
         self.call(Request::get("/nodes/{node}/qemu/{vmid}/config").vm(vm)).await
     }
 
+    /// Whether the VM is powered on, even if its guest stands still.
     pub async fn is_running(&self, vm: &VmRef) -> Result<bool> {
+        Ok(self.run_state(vm).await? != RunState::Stopped)
+    }
+
+    pub(crate) async fn run_state(&self, vm: &VmRef) -> Result<RunState> {
         #[derive(Deserialize)]
         struct Status {
             status: String,
+            qmpstatus: Option<String>,
+            #[serde(default, deserialize_with = "scalar::text")]
+            lock: Option<String>,
         }
-        let status: Status = self
-            .call(Request::get("/nodes/{node}/qemu/{vmid}/status/current").vm(vm).lane(Lane::Urgent))
-            .await?;
-        Ok(status.status != "stopped")
+        let request = Request::get("/nodes/{node}/qemu/{vmid}/status/current").vm(vm).lane(Lane::Urgent);
+        let Status { status, qmpstatus, lock } = self.call(request).await?;
+        Ok(RunState::new(&qmpstatus.unwrap_or(status), lock.as_deref()))
     }
 
     /// The one way to tell an absent VM from one that the token may not see. It reserves nothing.
     pub async fn is_free(&self, vmid: Vmid) -> Result<bool> {
-        match self.call::<IgnoredAny>(Request::get("/cluster/nextid").param("vmid", vmid)).await {
+        match self.call::<IgnoredAny>(Request::get("/cluster/nextid").param("vmid", vmid).for_proof()).await {
             Err(error) if error.kind == ErrorKind::VmidTaken => Ok(false),
             reply => reply.map(|_| true),
         }

@@ -97,6 +97,13 @@ pub fn ownership<'a>(record: &Record, attempt: &Attempt, sighting: &'a Sighting)
     }
 }
 
+/// The machine that `record` was copied from, if the VM has the record's UUID in a marker with another name.
+pub(super) fn original_of(record: &Record, sighting: &Sighting) -> Option<String> {
+    let Sighting::Vm(vm) = sighting else { return None };
+    let marker = Marker::of(vm.at.vmid, &vm.config)?;
+    (marker.uuid == record.uuid && marker.machine != record.owner).then_some(marker.machine)
+}
+
 /// Why a VM without our marker may be ours all the same.
 fn doubt(record: &Record, attempt: &Attempt, vm: &Vm) -> Option<String> {
     let Vm { at, config } = vm;

@@ -25,9 +25,11 @@ pub(super) mod paths {
     }
 
     pub mod hardware {
-        pub use crate::vm::spec::hardware::{
-            DataDisk, Hardware, attached_seed, first_changes, for_import, mapped_devices, retagged,
-            seed_drive,
+        pub use crate::vm::spec::{
+            hardware::{
+                DataDisk, Hardware, attached_seed, first_changes, for_import, mapped_devices, retagged,
+            },
+            seed_drive::seed_drive,
         };
     }
 

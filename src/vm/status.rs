@@ -13,7 +13,7 @@ use crate::api::{
     report::{Report, Verdict},
     units::show_duration,
 };
-use crate::time::after;
+use crate::{proxmox::VmRef, time::after};
 
 /// All that a machine's status is derived from.
 pub struct Situation<'a> {
@@ -38,6 +38,11 @@ pub struct Failure {
 impl Situation<'_> {
     /// Fills in `status`. `remark` says what becomes of a machine that has failed.
     pub fn write(&self, status: &mut PveMachineStatus, generation: Option<i64>, remark: Option<&str>) {
+        // A copied record describes another machine.
+        if let Some(state) = self.rest.state.as_ref().filter(|state| state.reason == Reason::RecordInvalid) {
+            let mut conditions = Conditions { list: &mut status.conditions, generation, now: self.now };
+            return conditions.set(ConditionType::Ready, state);
+        }
         let (attempt, boot) = (self.record.vm.as_ref(), self.record.boot());
         status.vm = attempt.map(vm_status);
         if let (Some(attempt), Some(boot)) = (attempt, boot) {
@@ -133,10 +138,18 @@ impl Situation<'_> {
                 let remark = self.secrets_left().or(waiting.map(|state| state.to_string())).or(lock);
                 State::new(Reason::VMRunning, remark.unwrap_or_default())
             }
-            Presence::Stopped => State::new(
-                Reason::VMStopped,
-                format!("{at} was stopped; to start it, run `qm start {}` there", at.vmid),
-            ),
+            Presence::Stopped => {
+                let start = format!("run `qm start {}` there", at.vmid);
+                let detail = match boot.seen.lock.as_deref() {
+                    None => format!("{at} was stopped; to start it, {start}"),
+                    Some("suspended") => format!("{at} is hibernated; to resume it, {start}"),
+                    Some(lock) => {
+                        format!("{at} is stopped and locked ({lock}); once the lock is gone, {start}")
+                    }
+                };
+                State::new(Reason::VMStopped, detail)
+            }
+            Presence::Halted => halted(at, boot),
             Presence::Gone => {
                 State::new(Reason::VMNotFound, format!("{at} was removed; delete the Machine to get another"))
             }
@@ -186,6 +199,31 @@ impl Situation<'_> {
     }
 }
 
+/// Why the guest of a VM that is powered on stands still. Nothing in Proxmox resumes it by itself.
+fn halted(at: &VmRef, boot: &Boot) -> State {
+    let (state, vmid) = (boot.seen.halted.as_deref().unwrap_or_default(), at.vmid);
+    match state {
+        "paused" | "prelaunch" | "suspended" => State::new(
+            Reason::VMPaused,
+            format!("{at} is paused ({state}); to go on, run `qm resume {vmid}` there"),
+        ),
+        "io-error" => State::new(
+            Reason::VMHalted,
+            format!(
+                "{at} is halted on an I/O error (io-error), most likely because its storage is full: {}. Mend that, \
+                 then run `qm resume {vmid}` there",
+                boot.storages.join(" or ")
+            ),
+        ),
+        _ => State::new(
+            Reason::VMHalted,
+            format!(
+                "{at} is halted ({state}); run `qm stop {vmid} && qm start {vmid}` there, or delete the Machine"
+            ),
+        ),
+    }
+}
+
 fn offer_abandon(mut state: State) -> State {
     state.detail += &format!(
         ". If that is for good, annotate the PveMachine with {ABANDON_ANNOTATION}=true: deletion then leaves the VM behind"
@@ -199,6 +237,7 @@ fn vm_status(attempt: &Attempt) -> VmStatus {
         None => "creating",
         Some(Presence::Running) => "running",
         Some(Presence::Stopped) => "stopped",
+        Some(Presence::Halted) => "halted",
         Some(Presence::Gone) => "missing",
         Some(Presence::HostDown) => "unknown",
     };

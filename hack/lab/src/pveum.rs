@@ -29,7 +29,10 @@ pub fn run_on_host(world: &mut World, script: &str) -> Result<()> {
         match line.split_terminator('\t').collect::<Vec<_>>()[..] {
             [] | ["pveum", "user" | "role", "add", ..] | ["pveum", "user", "token", "add", ..] => {}
             ["pveum", "role", "modify", role, "--privs", privileges] => drop(roles.insert(role, privileges)),
-            ["pveum", "acl", "modify", path, "--users", _, .., "--roles", role] => {
+            ["pveum", "acl", "modify", path, "--users", _, ref options @ .., "--roles", role] => {
+                if options.ends_with(&["--propagate", "0"]) {
+                    world.tokens[0].not_propagated.insert(path.to_owned());
+                }
                 let privileges = roles.get(role).with_context(|| format!("there is no role {role}"))?;
                 let granted = world.tokens[0].acl.entry(path.to_owned()).or_default();
                 granted.extend(privileges.split(',').map(str::to_owned));

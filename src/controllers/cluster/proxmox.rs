@@ -6,6 +6,7 @@ use crate::{
     api::{Reason, State},
     controllers::shared::Context,
     datacenter::{Datacenter, INVENTORY_PERIOD},
+    proxmox::Host,
     time::between,
 };
 
@@ -20,10 +21,9 @@ pub async fn probe(context: &Context, datacenter: &Result<Arc<Datacenter>, State
         Err(state) => return (state, INVENTORY_PERIOD / 2),
     };
     let inventory = &snapshot.inventory;
-    let offline: Vec<_> =
-        inventory.hosts.iter().filter(|(_, row)| !row.online).map(|(host, _)| host.as_str()).collect();
-    let state = if !inventory.has_majority() {
-        State::new(Reason::ProxmoxError, format!("no quorum: {} offline", offline.join(", ")))
+    let offline: Vec<_> = inventory.offline().map(Host::as_str).collect();
+    let state = if let Err(error) = inventory.check_quorum() {
+        error.into()
     } else if inventory.storages.is_empty() {
         let detail = "the token sees no storage, as one without an ACL of its own does not: `capve setup` prints \
                       the commands that grant what it needs, and `capve doctor` checks them";

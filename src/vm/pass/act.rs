@@ -4,7 +4,8 @@ use secrecy::ExposeSecret;
 
 use crate::{
     api::{Reason, State},
-    proxmox::{Client, Result, Upid},
+    datacenter::Datacenter,
+    proxmox::{Host, Result, Upid, UploadRoute},
     seed,
     vm::{Goal, plan::Call, record::Seeds},
 };
@@ -31,8 +32,29 @@ pub(super) fn iso_for(call: &Call, goal: Goal<'_>, seeds: &mut Seeds) -> Result<
     })
 }
 
+pub(super) async fn upload_route(datacenter: &Datacenter, host: &Host, storage: &str) -> Result<UploadRoute> {
+    Ok(datacenter.client.upload_route(&datacenter.inventory().await?.inventory, host, storage).await)
+}
+
+/// Fails where Proxmox would take the call and do harm. It changes nothing.
+pub(super) async fn check(datacenter: &Datacenter, call: &Call) -> Result<()> {
+    let client = &datacenter.client;
+    // The call asks for quorum too. But that may take long, and a call must follow soon on the time in its record.
+    client.require_quorum().await?;
+    match call {
+        // The template's host does the work, and hands the VM to a dead host as readily as to a live one.
+        Call::Clone { source, new, .. } if source.host != new.host => client.check_alive(&new.host).await,
+        Call::Upload(seed, _) => {
+            let route = upload_route(datacenter, &seed.host, seed.volume.storage()).await?;
+            if seed.has_secrets() { client.check_upload(&route, seed.volume.storage()).await } else { Ok(()) }
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Makes the call, and gives the task that it started. `None` if Proxmox did the work at once.
-pub(super) async fn act(client: &Client, call: &Call, iso: &[u8]) -> Result<Option<Upid>> {
+pub(super) async fn act(datacenter: &Datacenter, call: &Call, iso: &[u8]) -> Result<Option<Upid>> {
+    let client = &datacenter.client;
     match call {
         Call::Download { host, volume, download } => client.download(host, volume, download).await.map(Some),
         Call::Clone { source, new, options } => client.clone_vm(source, new, options).await.map(Some),
@@ -40,7 +62,10 @@ pub(super) async fn act(client: &Client, call: &Call, iso: &[u8]) -> Result<Opti
         Call::MoveDisk(vm, params) => client.move_disk(vm, params).await.map(Some),
         Call::Configure(vm, params) => client.configure(vm, params).await,
         Call::Resize { vm, disk, bytes, digest } => client.resize(vm, disk, *bytes, digest.as_deref()).await,
-        Call::Upload(seed, _) => client.upload_iso(&seed.host, &seed.volume, iso).await.map(Some),
+        Call::Upload(seed, _) => {
+            let route = upload_route(datacenter, &seed.host, seed.volume.storage()).await?;
+            client.upload_by(&route, &seed.volume, iso).await.map(Some)
+        }
         Call::DeleteVolume(host, volume) => client.delete_volume(host, volume).await,
         Call::Power(vm, power) => client.power(vm, *power).await.map(Some),
         Call::Destroy { vm, strays } => client.destroy(vm, *strays).await.map(Some),

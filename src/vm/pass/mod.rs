@@ -14,7 +14,7 @@ use std::{ops::ControlFlow, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use tracing::{info, warn};
 
-use self::act::{act, iso_for};
+use self::act::{act, check, iso_for};
 pub use self::poll_state::PollState;
 use super::{
     Goal, Record,
@@ -24,7 +24,7 @@ use super::{
 use crate::{
     api::{Reason, State},
     datacenter::Datacenter,
-    proxmox::{Error, ErrorKind, TaskState},
+    proxmox::{Error, ErrorKind, TaskState, VmRef, privileges::quote},
 };
 
 /// The most steps in one pass. A VM's whole life takes under a hundred, so more means that a change does not hold.
@@ -51,7 +51,7 @@ pub(crate) struct Pass<'a> {
 pub struct Outcome {
     /// How the pass ended. `None` if nothing of the machine is left in Proxmox.
     pub rest: Option<Rest>,
-    /// The warnings of tasks that succeeded.
+    /// The warnings of tasks that succeeded, and of what is left behind.
     pub warnings: Vec<String>,
 }
 
@@ -64,6 +64,7 @@ impl Pass<'_> {
             self.settle_request(&mut seen, &mut warnings).await;
             seen.forget_if_old(self.now());
             let step = self.plan(&seen);
+            warnings.extend(left_behind(self.record, &step, &seen));
             if let ControlFlow::Break(end) = self.take(step, &mut seen, store).await? {
                 rest = end;
                 break;
@@ -143,6 +144,7 @@ impl Pass<'_> {
         call: &Call,
         store: &mut S,
     ) -> Result<Result<(), Rest>, S::Error> {
+        let checked = check(self.datacenter, call).await;
         let (now, doing) = (self.now(), op.doing());
         let Some(attempt) = &mut self.record.vm else { return Ok(Ok(())) };
         let iso = match iso_for(call, self.goal, &mut attempt.seeds) {
@@ -150,9 +152,13 @@ impl Pass<'_> {
             Err(state) => return Ok(Err(Rest::new(state, LATER))),
         };
         attempt.begin(op, now);
+        if let Err(error) = checked {
+            self.conclude(Conclusion::Failed(error));
+            return Ok(Ok(()));
+        }
         let host = attempt.at.host.clone();
         store.save(self.record).await?;
-        match act(&self.datacenter.client, call, &iso).await {
+        match act(self.datacenter, call, &iso).await {
             Ok(Some(task)) => {
                 info!(%host, %task, "{doing}");
                 if let Some(request) = self.record.vm.as_mut().and_then(|attempt| attempt.request.as_mut()) {
@@ -211,6 +217,34 @@ impl Pass<'_> {
 
     pub(super) fn now(&self) -> Timestamp {
         self.datacenter.environment.now()
+    }
+}
+
+/// The warning for a `step` that leaves something of the machine in Proxmox.
+fn left_behind(record: &Record, step: &Step, seen: &Observed) -> Option<String> {
+    let attempt = record.vm.as_ref()?;
+    match step {
+        Step::Call(_, call)
+            if attempt.stray_disks && matches!(**call, Call::Destroy { strays: false, .. }) =>
+        {
+            let VmRef { host, vmid } = &attempt.at;
+            Some(format!(
+                "a storage of {host} is down, so VM {vmid} is destroyed without a search for disks that its config does \
+                 not name. If `pvesm list STORAGE --vmid {vmid}` shows one there, remove it with `pvesm free`"
+            ))
+        }
+        Step::Note(new) => {
+            let (volume, Some(user)) = seen.seed_user.as_ref()? else { return None };
+            let is_let_go = attempt.seeds.knows(volume) && !new.vm.as_ref()?.seeds.knows(volume);
+            is_let_go.then(|| {
+                format!(
+                    "the seed {volume} stays, since {user} uses it. It may hold secrets: eject it there, then \
+                     run `pvesm free {}`",
+                    quote(volume.as_str())
+                )
+            })
+        }
+        _ => None,
     }
 }
 

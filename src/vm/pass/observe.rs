@@ -4,11 +4,11 @@ use secrecy::ExposeSecret;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Pass, poll_state::FirstContact};
+use super::{Pass, act::upload_route, poll_state::FirstContact};
 use crate::{
     bootstrap::{self, Agent, Depth, Evidence, Judgement, Payload, Subject},
     datacenter::{Datacenter, Sighting},
-    proxmox::{Error, ErrorKind, GuestInterface, Result, TaskState, VmRef},
+    proxmox::{Error, ErrorKind, GuestInterface, Result, RunState, TaskState, VmRef},
     time::between,
     vm::{
         Goal, Record,
@@ -42,11 +42,25 @@ impl Pass<'_> {
                     seen.inventory = None;
                     self.poll_state.pace.verified_at = Some(self.now());
                 }
+                let attempt = self.record.vm.as_ref();
+                if attempt
+                    .is_some_and(|it| matches!(ownership(self.record, it, &sighting), Ownership::Ours(..)))
+                {
+                    self.poll_state.pace.proved = Some((self.record.uuid, at.vmid));
+                }
                 seen.vm = Some((self.now(), sighting));
             }
             Query::IsRunning(vm) => {
-                seen.is_running = Some(client.is_running(&vm).await?);
+                let state = client.run_state(&vm).await?;
+                seen.is_running = Some(state != RunState::Stopped);
+                seen.halted = state.halted().map(str::to_owned);
                 self.poll_state.pace.verified_at = Some(self.now());
+            }
+            Query::NeedsSsh(host, storage) => {
+                seen.needs_ssh = Some(upload_route(datacenter, &host, &storage).await?.needs_ssh);
+            }
+            Query::SeedUser(search) => {
+                seen.seed_user = Some((search.volume.clone(), datacenter.seed_user(&search).await?));
             }
             Query::Task { task, from_list: true } if datacenter.lists_as_running(&task).await => {
                 seen.task = Some(Ok(TaskState::Running));

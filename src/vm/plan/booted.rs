@@ -24,7 +24,7 @@ impl<'a> Planner<'a> {
     pub(super) fn maintain(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Last {
         self.follow_vm(attempt, boot)?;
         let next_poll = self.follow_bootstrap(desired, attempt, boot)?;
-        if matches!(boot.seen.presence, Presence::Running | Presence::Stopped) && boot.seen.lock.is_none() {
+        if boot.seen.presence.is_within_reach() && boot.seen.lock.is_none() {
             self.remove_secrets(desired, attempt, boot)?;
             self.retag(desired, attempt)?;
         }
@@ -38,10 +38,14 @@ impl<'a> Planner<'a> {
         let inventory = &snapshot.inventory;
         let is_listed = snapshot.agrees(&attempt.at, &boot.seen, boot.proved_at());
         let is_behind = self.pace.verified_at.is_some_and(|at| snapshot.taken_at < after(at, INVENTORY_LAG));
+        // Anyone can write a record that agrees with the inventory, so its VM is read once before it is believed.
+        let is_unproved = boot.seen.presence.is_within_reach()
+            && self.pace.proved != Some((self.record.uuid, attempt.at.vmid));
         let is_trusted = is_listed || is_behind;
-        if is_trusted && self.observed.vm.is_none() {
+        if is_trusted && !is_unproved && self.observed.vm.is_none() {
             return Continue(());
         }
+        let mut storages = Vec::new();
         let seen = match self.ownership(attempt)? {
             Ownership::Ours(vm, _) => {
                 let running = match (self.observed.is_running, boot.seen.presence) {
@@ -49,7 +53,14 @@ impl<'a> Planner<'a> {
                     _ => self.is_running(vm)?,
                 };
                 let ha = inventory.vms.get(&vm.at.vmid).and_then(|row| row.ha.clone());
-                Seen { ha, ..seen(vm, running) }
+                let seen = Seen { ha, ..seen(vm, running) };
+                match self.observed.halted.clone().filter(|_| self.observed.is_running.is_some()) {
+                    None => seen,
+                    halted => {
+                        storages.extend(vm.config.disk_storages());
+                        Seen { presence: Presence::Halted, halted, ..seen }
+                    }
+                }
             }
             Ownership::Absent | Ownership::Foreign => Presence::Gone.into(),
             Ownership::Undetermined(state)
@@ -61,8 +72,9 @@ impl<'a> Planner<'a> {
         };
         self.note_boot(attempt, |boot| {
             let is_running = seen.presence == Presence::Running;
-            let is_new_run =
-                is_running && !is_trusted && snapshot.started_after(&attempt.at, boot.proved_at());
+            let is_new_run = (is_running || seen.halted.is_some())
+                && !is_trusted
+                && snapshot.started_after(&attempt.at, boot.proved_at());
             if is_new_run {
                 boot.proved_at = self.observed.vm.as_ref().map(|(at, _)| *at);
             }
@@ -70,7 +82,7 @@ impl<'a> Planner<'a> {
             if is_new_run || (is_running && boot.seen.presence != Presence::Running) {
                 boot.readdress_until = Some(after(self.now, super::verdict::READDRESS_FOR));
             }
-            boot.seen = seen;
+            (boot.seen, boot.storages) = (seen, storages);
         })
     }
 
@@ -121,6 +133,7 @@ pub(super) fn first_boot(vm: &Vm, now: Timestamp) -> Boot {
     Boot {
         at: now,
         seen: seen(vm, true),
+        storages: Vec::new(),
         macs: macs(&vm.config),
         addresses: Vec::new(),
         readdress_until: None,
@@ -136,5 +149,5 @@ pub(super) fn first_boot(vm: &Vm, now: Timestamp) -> Boot {
 
 fn seen(vm: &Vm, running: bool) -> Seen {
     let text = |key| vm.config.get(key).map(str::to_owned);
-    Seen { presence: Presence::of(running), name: text("name"), lock: text("lock"), ha: None }
+    Seen { presence: Presence::of(running), name: text("name"), lock: text("lock"), ha: None, halted: None }
 }

@@ -5,19 +5,20 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::{
     Call, Flow, LATER, Last, Planner, Query, Rest, SOON, Step, booted, locked, need, or_wait, params,
-    request::overdue, rest, with_digest,
+    remove::FAILED_HOSTS, request::overdue, rest, with_digest,
 };
 use crate::{
     api::{Reason, State, source::CloneMode},
     datacenter::Vm,
-    proxmox::{CloneOptions, Power, VmRef, Volid},
+    proxmox::{CloneOptions, Error, Power, VmRef, Volid},
     time::between,
     vm::{
         BootInputs, Desired,
         ownership::{Marker, Ownership},
-        record::{Attempt, Discard, Op, Origin, Stage},
+        record::{Attempt, Discard, Op, Origin, SeedVolume, Stage},
         spec::{
             hardware::{self, attached_seed},
+            seed_drive::seed_drive,
             source::{Image, Selector, Source},
         },
     },
@@ -36,7 +37,7 @@ impl<'a> Planner<'a> {
             self.note(attempt, |attempt| attempt.tags.clone_from(&desired.tags))?;
             return self.configure(Op::Configure, vm, hardware::first_changes(desired, self.record.uuid, vm));
         }
-        self.grow_root_disk(desired, vm)?;
+        self.grow_root_disk(desired, attempt, vm)?;
         self.attach_seed(desired, inputs, attempt, vm)?;
         self.start(desired, attempt, vm)
     }
@@ -78,7 +79,7 @@ impl<'a> Planner<'a> {
     }
 
     fn make<T>(&self, desired: &Desired, attempt: &Attempt) -> Flow<T> {
-        if !self.inventory()?.is_online(&attempt.at.host) {
+        if !self.current_inventory()?.is_online(&attempt.at.host) {
             return self.discard(attempt, Discard::Failed("the host went offline".into()));
         }
         let description = Marker::new(self.record, attempt.at.vmid, false).description();
@@ -192,9 +193,9 @@ impl<'a> Planner<'a> {
         self.call(Op::MoveDisk, Call::MoveDisk(vm.at.clone(), with_digest(vm, change)))
     }
 
-    fn grow_root_disk(&self, desired: &Desired, vm: &Vm) -> Flow {
+    fn grow_root_disk(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Flow {
         match (vm.config.root_disk(), desired.hardware.root_size) {
-            (Some(disk), Some(bytes)) if disk.size_bytes() < bytes => {
+            (Some(disk), Some(bytes)) if disk.size_bytes() < bytes && !attempt.grown => {
                 let digest = vm.config.get("digest").map(str::to_owned);
                 self.call(Op::Resize, Call::Resize { vm: vm.at.clone(), disk: disk.key, bytes, digest })
             }
@@ -204,7 +205,11 @@ impl<'a> Planner<'a> {
 
     /// Attaches the seed and writes "start requested" on the VM: from then on, a start by anyone may join it.
     fn attach_seed(&self, desired: &Desired, inputs: &BootInputs, attempt: &Attempt, vm: &Vm) -> Flow {
-        let Some(seed) = self.usable_seed(attempt)? else {
+        let usable = self.usable_seed(attempt)?;
+        let attached = attached_seed(&vm.config, self.record.uuid);
+        let is_attached =
+            |seed: &SeedVolume| attached.as_ref().is_some_and(|(_, volume)| *volume == seed.volume);
+        let Some(seed) = usable.filter(|seed| seed.has_secrets() || is_attached(seed)) else {
             or_wait(inputs.data.as_ref())?;
             if attempt.stage < Stage::MayHaveBooted
                 && self.is_overdue(attempt, desired.create_timeout)
@@ -212,18 +217,16 @@ impl<'a> Planner<'a> {
             {
                 return self.discard(attempt, overdue("waiting to upload the seed", desired.create_timeout));
             }
-            return self.upload_seed(desired, attempt, vm, true);
+            // An upload that SSH fails stays readable in a host's temporary folder, so a seed without secrets goes first.
+            let is_way_safe = usable.is_some() || !self.upload_needs_ssh(desired, vm)?;
+            return self.upload_seed(desired, attempt, vm, is_way_safe);
         };
         self.note(attempt, |attempt| attempt.reach(Stage::StartRequested))?;
-        let attached = attached_seed(&vm.config, self.record.uuid);
         let is_marked = Marker::of(vm.at.vmid, &vm.config).is_some_and(|marker| marker.start_requested);
-        if is_marked
-            && vm.config.flag("onboot")
-            && attached.as_ref().is_some_and(|(_, volume)| *volume == seed.volume)
-        {
+        if is_marked && vm.config.flag("onboot") && is_attached(seed) {
             return Continue(());
         }
-        let drive = attached.map_or_else(|| hardware::seed_drive(&vm.config), |(drive, _)| drive);
+        let drive = attached.map_or_else(|| seed_drive(&vm.config), |(drive, _)| drive);
         let description = Marker::new(self.record, vm.at.vmid, true).description();
         let disc = format!("{},media=cdrom", seed.volume);
         self.configure(
@@ -236,7 +239,10 @@ impl<'a> Planner<'a> {
     /// Checks whether an earlier start has worked, whatever Proxmox answered to it.
     fn notice_start(&self, attempt: &Attempt, vm: &Vm) -> Flow {
         let was_tried = attempt.stage == Stage::MayHaveBooted || attempt.start_error.is_some();
-        if attempt.stage == Stage::Started || (was_tried && self.is_running(vm)?) {
+        if attempt.stage == Stage::Started
+            || vm.config.is_hibernated()
+            || (was_tried && self.is_running(vm)?)
+        {
             self.booted(attempt, vm)
         } else {
             Continue(())
@@ -256,15 +262,36 @@ impl<'a> Planner<'a> {
 
     fn start(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Last {
         match &attempt.start_error {
-            Some(error) if attempt.stage < Stage::MayHaveBooted => {
+            Some(error)
+                if attempt.stage < Stage::MayHaveBooted
+                    && self.may_start_elsewhere(desired, attempt, error)? =>
+            {
                 self.discard(attempt, Discard::Failed(error.clone()))
             }
-            Some(error) if self.is_overdue(attempt, desired.create_timeout) => beyond_repair(
-                Reason::VMCreateFailed,
-                format!("{}: {error}; an earlier start may have worked", vm.at),
-            ),
+            Some(error)
+                if attempt.stage >= Stage::MayHaveBooted
+                    && self.is_overdue(attempt, desired.create_timeout) =>
+            {
+                beyond_repair(
+                    Reason::VMCreateFailed,
+                    format!("{}: {error}; an earlier start may have worked", vm.at),
+                )
+            }
             _ => self.call(Op::Start, Call::Power(vm.at.clone(), Power::Start)),
         }
+    }
+
+    /// Whether a new VM may start where this one failed with `error`. One host may refuse a value that another takes,
+    /// so each is tried once; after that the VM is kept until someone has mended the cause.
+    fn may_start_elsewhere(&self, desired: &Desired, attempt: &Attempt, error: &str) -> Flow<bool> {
+        if Error::from_text(error).refused_parameter().is_none() {
+            return Continue(true);
+        }
+        let (inventory, host) = (self.inventory()?, &attempt.at.host);
+        let failed = self.record.failures.as_ref().map_or(&[][..], |failures| &failures.hosts);
+        let mut others = inventory.hosts.keys().filter(|other| *other != host && !failed.contains(other));
+        let is_any_left = others.any(|other| inventory.is_online(other) && desired.hosts.allow(other));
+        Continue(is_any_left && !failed.contains(host) && failed.len() < FAILED_HOSTS)
     }
 }
 

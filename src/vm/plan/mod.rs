@@ -33,9 +33,9 @@ pub use self::{
     step::{Call, GuestQuery, Query, Rest, Step},
 };
 use super::{
-    Goal, Record,
-    ownership::{Ownership, ownership},
-    record::{Attempt, Discard, Op, SeedVolume, Stage},
+    Goal, Record, RecordError,
+    ownership::{Ownership, original_of, ownership},
+    record::{Attempt, Discard, Op, Presence, SeedVolume, Stage},
     spec::hardware::attached_seed,
 };
 use crate::{
@@ -94,9 +94,19 @@ impl<'a> Planner<'a> {
         Continue(&need(self.observed.inventory.as_ref(), || Query::Inventory)?.inventory)
     }
 
+    /// The inventory, for a conclusion from what it lacks. A host without quorum lists an old state.
+    fn current_inventory(&self) -> Flow<&'a Inventory> {
+        let inventory = self.inventory()?;
+        or_wait(inventory.check_quorum().map_err(State::from))?;
+        Continue(inventory)
+    }
+
     /// Whose the VM is, from a live read. If it is ours, the record first learns what the VM shows.
     fn ownership(&self, attempt: &Attempt) -> Flow<Ownership<'a>> {
         let (_, sighting) = need(self.observed.vm.as_ref(), || Query::Vm(attempt.at.clone()))?;
+        if let Some(original) = original_of(self.record, sighting) {
+            return self.refuse_copy(attempt, original);
+        }
         let ownership = ownership(self.record, attempt, sighting);
         if let Ownership::Ours(vm, marker) = &ownership {
             self.note(attempt, |attempt| {
@@ -114,6 +124,15 @@ impl<'a> Planner<'a> {
             })?;
         }
         Continue(ownership)
+    }
+
+    /// All that a copied record names is the original's, so the copy has nothing to show and nothing to remove.
+    fn refuse_copy<T>(&self, attempt: &Attempt, original: String) -> Flow<T> {
+        if matches!(self.goal, Goal::Gone) {
+            return Break(Step::Released);
+        }
+        self.note_boot(attempt, |boot| boot.seen = Presence::Gone.into())?;
+        rest(State::new(Reason::RecordInvalid, RecordError::Copied(original).to_string()), LATER)
     }
 
     fn is_running(&self, vm: &Vm) -> Flow<bool> {
@@ -212,7 +231,10 @@ fn or_wait<T>(result: Result<T, impl std::borrow::Borrow<State>>) -> Flow<T> {
 
 fn locked(vm: &Vm) -> Option<State> {
     let (lock, at) = (vm.config.get("lock")?, &vm.at);
-    let mend = format!("If no task is running on it, run `qm unlock {}` on {}", at.vmid, at.host);
+    let mend = match vm.config.is_hibernated() {
+        true => format!("It is hibernated; to resume it, run `qm start {}` on {}", at.vmid, at.host),
+        false => format!("If no task is running on it, run `qm unlock {}` on {}", at.vmid, at.host),
+    };
     Some(State::new(Reason::VMLocked, format!("{at} is locked ({lock}). {mend}")))
 }
 

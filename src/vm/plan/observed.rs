@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{
     bootstrap::Judgement,
     datacenter::{Devices, Sighting, Snapshot, Vm},
-    proxmox::{Error, GuestInterface, TaskState},
+    proxmox::{Error, GuestInterface, TaskState, VmRef, Volid},
     time::between,
     vm::record::Op,
 };
@@ -29,6 +29,11 @@ pub struct Observed {
     pub is_free: Option<bool>,
     pub vm: Option<(Timestamp, Sighting)>,
     pub is_running: Option<bool>,
+    /// QEMU's state, if the read for `is_running` found the guest standing still.
+    pub halted: Option<String>,
+    pub needs_ssh: Option<bool>,
+    /// A seed, and another VM that has it attached, if one does.
+    pub seed_user: Option<(Volid, Option<VmRef>)>,
     /// The task's state. An error means that its host does not answer, or that an earlier token started it.
     pub task: Option<Result<TaskState, Error>>,
     /// The task has been told to end.

@@ -4,18 +4,24 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use uuid::Uuid;
 
 use crate::{
-    api::State,
+    api::{Reason, State},
+    proxmox::Vmid,
     time::{after, back_off},
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+/// For a value that Proxmox refuses, which only a person mends.
+const SLOWEST_RETRY_OF_REFUSED: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug, Default)]
 pub struct Pace {
     pub retry: Option<Retry>,
+    /// The VM that a live read has shown to be the machine's since the manager started.
+    pub proved: Option<(Uuid, Vmid)>,
     /// When the VM's presence was last read live.
     pub verified_at: Option<Timestamp>,
     /// When the guest was last asked anything.
@@ -39,7 +45,9 @@ pub struct Retry {
 impl Pace {
     pub fn retry_later(&mut self, state: State, now: Timestamp) {
         let count = self.retry.as_ref().map_or(0, |retry| retry.count).saturating_add(1);
+        let is_refused = state.reason == Reason::InvalidConfiguration;
+        let slowest = if is_refused { SLOWEST_RETRY_OF_REFUSED } else { SLOWEST_RETRY };
         self.retry =
-            Some(Retry { state, retry_at: after(now, back_off(count, FIRST_RETRY, SLOWEST_RETRY)), count });
+            Some(Retry { state, retry_at: after(now, back_off(count, FIRST_RETRY, slowest)), count });
     }
 }

@@ -35,7 +35,7 @@ impl Planner<'_> {
             Goal::Gone => (String::new(), None),
         };
         let hostname = hostname(self.record.owner.rsplit('/').next().unwrap_or_default());
-        let inventory = self.inventory()?;
+        let inventory = self.current_inventory()?;
         let is_namesake =
             |row: &VmRow| row.name.as_ref() == Some(&hostname) && inventory.is_online(&row.at.host);
         let rows = inventory.vms.values().filter(|row| !row.is_container && !row.is_template);
@@ -114,9 +114,10 @@ impl Planner<'_> {
         let Placement { host, origin, share } = or_wait(placement::choose_host(desired, resources, failed))?;
 
         // Copies that run side by side contend for the storage's lock, and all get slower.
-        if self.reservations.copies_before(&self.record.owner, &host) >= self.creates_per_host {
+        let copier = origin.copier(&host);
+        if self.reservations.copies_before(&self.record.owner, copier) >= self.creates_per_host {
             let state = State::new(Reason::VMCreating, "waiting for other VMs' disks to be copied first");
-            return Break(Step::Queue(host, Rest::new(state, 4 * LATER)));
+            return Break(Step::Queue(copier.clone(), Rest::new(state, 4 * LATER)));
         }
         let vmid = or_wait(placement::choose_vmid(desired, resources, self.entropy))?;
         self.go_on_with(Attempt::new(VmRef { host, vmid }, self.now, Some(origin), share, addresses.clone()))

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Call, Flow, LATER, Last, Planner, SOON, Step, locked, rest};
+use super::{Call, Flow, LATER, Last, Planner, SOON, Step, locked, params, rest};
 use crate::{
     api::{Reason, State},
     datacenter::Vm,
@@ -22,8 +22,10 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(60);
 /// How long a VM may still run after it was asked to shut down, before that is reported as a failure.
 const STOP_PATIENCE: Duration = Duration::from_secs(5 * 60);
+/// How often a shutdown is sent before the VM is stopped hard. With the pauses between them that takes a minute.
+const MOST_SHUTDOWNS: u8 = 5;
 /// How many hosts that failed are remembered.
-const FAILED_HOSTS: usize = 8;
+pub(super) const FAILED_HOSTS: usize = 8;
 
 impl Planner<'_> {
     pub(super) fn remove(&self, attempt: &Attempt) -> Last {
@@ -45,26 +47,49 @@ impl Planner<'_> {
     }
 
     fn destroy(&self, attempt: &Attempt, vm: &Vm) -> Last {
-        if let Some(state) = locked(vm) {
+        let is_hibernated = vm.config.is_hibernated();
+        // Proxmox destroys a hibernated VM, but does not let its protection be turned off.
+        if let Some(state) = locked(vm).filter(|_| !is_hibernated || vm.config.flag("protection")) {
             return rest(state, LATER);
         }
         self.unprotect(vm)?;
-        if self.is_running(vm)? {
-            // Someone started the VM after it had its seed. It may have joined, so it is not made again.
-            if matches!(self.goal, Goal::Exist(..)) && attempt.stage >= Stage::StartRequested {
-                return self.booted(attempt, vm);
-            }
+        let is_running = self.is_running(vm)?;
+        // Someone started the VM after it had its seed. It may have joined, so it is not made again.
+        if (is_running || is_hibernated)
+            && matches!(self.goal, Goal::Exist(..))
+            && attempt.stage >= Stage::StartRequested
+        {
+            return self.booted(attempt, vm);
+        }
+        if !is_hibernated {
+            self.try_out_quorum(vm)?;
+        }
+        if is_running {
             self.shut_down(attempt, vm)?;
             return self.force_stop(attempt, vm);
         }
         // No lost request may be under way when the VMID is free for others to take.
         self.await_lost_request(attempt)?;
-        self.call(Op::Destroy, Call::Destroy { vm: vm.at.clone(), strays: attempt.stray_disks })
+        // To find stray disks Proxmox opens every storage of the host, and one that the VM never used may be down.
+        let is_unrelated = |storage: &String| !vm.config.disk_storages().contains(storage);
+        let strays = attempt.stray_disks && !attempt.failed_storage.as_ref().is_some_and(is_unrelated);
+        self.call(Op::Destroy, Call::Destroy { vm: vm.at.clone(), strays })
+    }
+
+    /// Where quorum is only a guess, a harmless change comes first. Without quorum that fails, whereas a stop works,
+    /// and a destroy frees the disks before it fails.
+    fn try_out_quorum(&self, vm: &Vm) -> Flow {
+        if vm.config.flag("onboot") && self.inventory()?.is_quorum_guessed() {
+            return self.configure(Op::Edit, vm, params([("onboot", "0")]));
+        }
+        Continue(())
     }
 
     fn shut_down(&self, attempt: &Attempt, vm: &Vm) -> Flow {
         match attempt.shutdown_at {
-            _ if attempt.boot.is_none() => Continue(()),
+            _ if attempt.boot.is_none() || attempt.failed_shutdowns >= MOST_SHUTDOWNS => Continue(()),
+            // A guest that stands still would only let the shutdown time out.
+            _ if self.observed.halted.is_some() => Continue(()),
             None => self.call(Op::Shutdown, Call::Power(vm.at.clone(), Power::Shutdown(GRACE.as_secs()))),
             // Under HA the task ends as soon as the request is queued.
             Some(at) if self.now < after(at, GRACE) => self.busy(attempt, Op::Shutdown.doing(), SOON),

@@ -104,9 +104,16 @@ impl Attempt {
             }
             Op::Start => self.start_error = None,
             Op::Shutdown => self.shutdown_at = Some(now),
+            Op::Stop => self.shutdown_at = self.shutdown_at.or(Some(now)),
             _ => {}
         }
         self.request = Some(Request { op, at: now, task: None });
+    }
+
+    /// Has the shutdown sent again. One that failed in an outage never reached the VM, and does not `count`.
+    fn shut_down_again(&mut self, count: bool) {
+        self.shutdown_at = None;
+        self.failed_shutdowns = self.failed_shutdowns.saturating_add(count.into());
     }
 }
 
@@ -161,7 +168,7 @@ pub fn conclude(
         }
         Conclusion::Unknown(error) => {
             leave_unknown(attempt, op);
-            if matches!(op, Op::Make | Op::Upload(_) | Op::Destroy) {
+            if matches!(op, Op::Make | Op::Upload(_) | Op::Shutdown | Op::Destroy) {
                 attempt.doubt_until = attempt.doubt_until.max(Some(after(request.at, SETTLE)));
             }
             error
@@ -178,8 +185,12 @@ pub fn conclude(
             if let (Op::Upload(seed), None) = (op, &request.task) {
                 attempt.seeds.litter.retain(|other| other != seed);
             }
-            if *op == Op::Shutdown && error.is_outage() {
-                attempt.shutdown_at = None;
+            // A shutdown whose task has run for long has given the guest its time.
+            if *op == Op::Shutdown && (request.task.is_none() || now < after(request.at, SETTLE)) {
+                attempt.shut_down_again(!error.is_outage());
+            }
+            if *op == Op::Destroy && attempt.stray_disks {
+                attempt.failed_storage = error.failed_storage().map(str::to_owned);
             }
             let error = redacted(goal, error);
             if gives_up(goal, attempt, &request, &error, now) {
@@ -188,7 +199,11 @@ pub fn conclude(
             error
         }
     };
+    let refused = refused_field(goal, attempt, op, &error);
     error.message = format!("{}: {}: {}", attempt.at, op.doing(), error.message);
+    if let Some(field) = refused {
+        return Some(State::invalid(format!("{field}: Proxmox refuses it. {error}")));
+    }
     let mut state = State::from(error);
     if state.reason == Reason::ProxmoxError {
         state.reason = match goal {
@@ -210,7 +225,8 @@ fn succeed(attempt: &mut Attempt, op: Op, now: Timestamp) {
         Op::Start => attempt.reach(Stage::Started),
         Op::Stop => attempt.stopped_at = Some(now),
         Op::Destroy => attempt.destroyed = true,
-        Op::Download | Op::MoveDisk | Op::Resize | Op::Edit | Op::Shutdown => {}
+        Op::Resize => attempt.grown = true,
+        Op::Download | Op::MoveDisk | Op::Edit | Op::Shutdown => {}
     }
 }
 
@@ -219,8 +235,33 @@ fn leave_unknown(attempt: &mut Attempt, op: &Op) {
         Op::Make => attempt.unaccounted = true,
         Op::MoveDisk | Op::Configure => attempt.stray_disks = true,
         Op::Start => attempt.reach(Stage::MayHaveBooted),
+        Op::Shutdown => attempt.shut_down_again(true),
         _ => {}
     }
+}
+
+/// The field of the spec whose value Proxmox does not take. A new VM would be refused just the same.
+fn refused_field(goal: Goal<'_>, attempt: &Attempt, op: &Op, error: &Error) -> Option<&'static str> {
+    let is_being_made =
+        matches!(goal, Goal::Exist(..)) && attempt.boot.is_none() && attempt.discard.is_none();
+    let parameter = error.refused_parameter().filter(|_| is_being_made)?;
+    Some(match (op, parameter.trim_end_matches(|c: char| c.is_ascii_digit())) {
+        (Op::Upload(_) | Op::DeleteSeed(_) | Op::Edit, _) => return None,
+        (Op::Download, _) => "source.image",
+        (_, "cpu") => "cpu.model",
+        (_, "cores" | "sockets") => "cpu",
+        (_, "machine") => "machineType",
+        (_, "bios" | "efidisk") => "firmware",
+        (_, "memory" | "balloon") => "memory",
+        (_, "net") => "interfaces",
+        (_, "hostpci") => "pciDevices",
+        (_, "tags") => "tags",
+        (_, "pool") => "resourcePool",
+        (_, "storage") => "storage",
+        (_, "format" | "size") => "rootDisk",
+        (Op::Configure, "scsi" | "virtio") => "dataDisks",
+        _ => return None,
+    })
 }
 
 fn redacted(goal: Goal<'_>, error: Error) -> Error {
@@ -244,8 +285,9 @@ fn gives_up(goal: Goal<'_>, attempt: &mut Attempt, request: &Request, error: &Er
     let may_pass = match error.kind {
         // While nothing has been made on a dead host, the attempt moves to another.
         ErrorKind::HostUnreachable => !is_first_call,
-        // An outage or a missing privilege would hit a new attempt just the same.
+        // An outage, a missing privilege or a refused value would hit a new attempt just the same.
         _ if error.is_outage() || error.kind == ErrorKind::Forbidden => true,
+        _ if *op != Op::Start && refused_field(goal, attempt, op, error).is_some() => true,
         ErrorKind::Busy | ErrorKind::Locked | ErrorKind::NotOnHost if !is_first_call => {
             now < after(attempt.placed_at, desired.create_timeout)
         }

@@ -2,23 +2,23 @@
 
 use std::ops::ControlFlow::Continue;
 
-use super::{Call, Flow, Planner, or_wait, params};
+use super::{Call, Flow, Planner, Query, need, or_wait, params};
 use crate::{
-    datacenter::Vm,
-    proxmox::Volid,
+    datacenter::{SeedSearch, Vm},
+    proxmox::{Host, StorageRow, Volid},
     seed::{Identity, Seed},
     vm::{
         Desired,
         placement::storage::{self, Purpose},
         record::{Attempt, Op, SeedVolume},
-        spec::hardware::attached_seed,
+        spec::{desired::hostname, hardware::attached_seed},
     },
 };
 
 /// Failed uploads are cleared away before there are more than this many.
 const MAX_OLD_SEEDS: usize = 3;
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     /// The current seed, if the VM's host can read it.
     pub(super) fn usable_seed<'b>(&self, attempt: &'b Attempt) -> Flow<Option<&'b SeedVolume>> {
         let (inventory, host) = (self.inventory()?, &attempt.at.host);
@@ -35,6 +35,15 @@ impl Planner<'_> {
         Continue(storage.is_err() || attempt.seeds.litter.len() >= MAX_OLD_SEEDS)
     }
 
+    fn seed_storage(&self, desired: &Desired, host: &Host) -> Flow<&'a StorageRow> {
+        or_wait(storage::choose(self.inventory()?, host, Purpose::Seed, desired.seed_storage.as_deref()))
+    }
+
+    pub(super) fn upload_needs_ssh(&self, desired: &Desired, vm: &Vm) -> Flow<bool> {
+        let storage = self.seed_storage(desired, &vm.at.host)?;
+        need(self.observed.needs_ssh, || Query::NeedsSsh(vm.at.host.clone(), storage.name.clone()))
+    }
+
     pub(super) fn upload_seed<T>(
         &self,
         desired: &Desired,
@@ -46,12 +55,7 @@ impl Planner<'_> {
             self.delete_old_seeds(attempt, Some(vm))?;
         }
         let (uuid, host) = (self.record.uuid, &vm.at.host);
-        let storage = or_wait(storage::choose(
-            self.inventory()?,
-            host,
-            Purpose::Seed,
-            desired.seed_storage.as_deref(),
-        ))?;
+        let storage = self.seed_storage(desired, host)?;
         let file = SeedVolume::file_name(uuid, vm.at.vmid, attempt.seeds.uploads + 1, secrets);
         let volume = SeedVolume { host: host.clone(), volume: Volid::new(&storage.name, "iso", &file) };
         let identity = Identity {
@@ -83,7 +87,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Deletes the seeds that are not current, but for one that `vm` still has attached.
+    /// Deletes the seeds that are not current, but for one that `vm` still has attached. One that another VM has
+    /// attached is let go instead.
     pub(super) fn delete_old_seeds(&self, attempt: &Attempt, vm: Option<&Vm>) -> Flow {
         let attached =
             vm.and_then(|vm| attached_seed(&vm.config, self.record.uuid)).map(|(_, volume)| volume);
@@ -99,10 +104,23 @@ impl Planner<'_> {
         let host =
             rows.find(|row| row.shared && !inventory.is_online(&seed.host) && inventory.is_online(&row.host));
         let host = host.map_or(&seed.host, |row| &row.host);
-        if !inventory.hosts.contains_key(host) {
-            // The host has left the cluster, and its storage with it.
+        // A host that has left the cluster has taken its storage with it.
+        if !inventory.hosts.contains_key(host) || self.is_used_by_another(attempt, seed, vm)? {
             self.note(attempt, |attempt| attempt.seeds.litter.retain(|other| other != seed))?;
         }
         self.call(Op::DeleteSeed(seed.clone()), Call::DeleteVolume(host.clone(), seed.volume.clone()))
+    }
+
+    fn is_used_by_another(&self, attempt: &Attempt, seed: &SeedVolume, ours: Option<&Vm>) -> Flow<bool> {
+        let search = SeedSearch {
+            host: seed.host.clone(),
+            volume: seed.volume.clone(),
+            made_for: seed.made_for().filter(|vmid| ours.is_none_or(|vm| vm.at.vmid != *vmid)),
+            uuid: self.record.uuid,
+            name: hostname(self.record.owner.rsplit('/').next().unwrap_or_default()),
+            memory: attempt.share.memory,
+        };
+        let known = self.observed.seed_user.as_ref().filter(|(volume, _)| *volume == seed.volume);
+        Continue(need(known, || Query::SeedUser(search))?.1.is_some())
     }
 }

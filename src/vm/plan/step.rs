@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::{
     api::State,
     bootstrap::Depth,
+    datacenter::SeedSearch,
     proxmox::{CloneOptions, Download, Host, Params, Power, Upid, VmRef, Vmid, Volid},
     seed::Seed,
     vm::record::{Op, Record, SeedVolume},
@@ -78,6 +79,10 @@ pub enum Query {
     IsFree(Vmid),
     Vm(VmRef),
     IsRunning(VmRef),
+    /// Whether an upload for this host and storage would go by SSH between hosts.
+    NeedsSsh(Host, String),
+    /// Another VM that has this seed attached.
+    SeedUser(SeedSearch),
     /// With `from_list`, the host runs so many of our tasks that one list of them is cheaper than asking for each.
     Task {
         task: Upid,

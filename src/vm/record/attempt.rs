@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Boot, Op, Presence, Request, Seeds, Share, is_default};
 use crate::{
     datacenter::Reservation,
-    proxmox::{VmRef, Volid},
+    proxmox::{Host, VmRef, Volid},
     vm::spec::network::StaticAddress,
 };
 
@@ -50,15 +50,24 @@ pub struct Attempt {
     /// Set once the attempt is given up. What it made is then removed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub discard: Option<Discard>,
-    /// When the guest was asked to shut down.
+    /// When the guest was asked to shut down, or else when the VM was first told to stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shutdown_at: Option<Timestamp>,
+    /// How many shutdowns were refused, or got no answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed_shutdowns: u8,
     /// When a stop last succeeded. Under HA that only means that it is queued.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<Timestamp>,
     /// A task that was making a disk died or ended unseen, and may have left one that the config does not name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stray_disks: bool,
+    /// A storage that a destroy could not open, in its search for such disks. It is empty if Proxmox did not name it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_storage: Option<String>,
+    /// The root disk has been grown. The config may not show it, if an earlier resize failed to write that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grown: bool,
     /// We have destroyed the VM, so whatever has its VMID now is not ours.
     #[serde(default, skip_serializing_if = "is_default")]
     pub destroyed: bool,
@@ -83,6 +92,16 @@ pub enum Stage {
 pub enum Origin {
     Template(VmRef),
     Image { volume: Volid, storage: String },
+}
+
+impl Origin {
+    /// The host that copies the disks of a VM for `target`. A clone runs where its template is.
+    pub(crate) fn copier<'a>(&'a self, target: &'a Host) -> &'a Host {
+        match self {
+            Self::Template(template) => &template.host,
+            Self::Image { .. } => target,
+        }
+    }
 }
 
 /// Why an attempt was given up.
@@ -118,8 +137,11 @@ impl Attempt {
             boot: None,
             discard: None,
             shutdown_at: None,
+            failed_shutdowns: 0,
             stopped_at: None,
             stray_disks: false,
+            failed_storage: None,
+            grown: false,
             destroyed: false,
         }
     }
@@ -141,8 +163,10 @@ impl Attempt {
         Reservation {
             at: self.at.clone(),
             share: self.share.clone(),
-            active: is_wanted && boot.is_none_or(|boot| boot.seen.presence == Presence::Running),
+            active: is_wanted
+                && boot.is_none_or(|boot| matches!(boot.seen.presence, Presence::Running | Presence::Halted)),
             making: is_wanted && self.stage == Stage::Placed,
+            copier: self.origin.as_ref().map_or(&self.at.host, |origin| origin.copier(&self.at.host)).clone(),
             image: match &self.origin {
                 Some(Origin::Image { volume, .. }) => Some(volume.clone()),
                 _ => None,

@@ -24,6 +24,9 @@ pub struct Boot {
     /// When the VM was last proved ours after a later power-on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proved_at: Option<Timestamp>,
+    /// While the VM is halted: the storages that its disks are on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub storages: Vec<String>,
     /// The MAC addresses of its NICs, by which the guest's own addresses are told from a CNI's.
     #[serde(default)]
     pub macs: Vec<String>,

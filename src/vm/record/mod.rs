@@ -168,14 +168,16 @@ mod tests {
             "seeds": {"current": {"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-1.iso"}, "litter": [{"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-2-clean.iso"}], "uploads": 2, "ignition": true},
             "startError": "no memory", "tags": ["a"],
             "boot": {
-                "at": "2026-01-01T00:02:00Z", "seen": {"presence": "Running", "name": "m", "lock": "backup", "ha": "started"},
+                "at": "2026-01-01T00:02:00Z", "seen": {"presence": "Running", "name": "m", "lock": "backup", "ha": "started", "halted": "io-error"},
+                "storages": ["tank"],
                 "macs": ["bc:24:11:00:00:01"], "addresses": ["192.0.2.5"], "readdressUntil": "2026-01-01T00:09:00Z",
                 "report": {"verdict": "Succeeded", "message": "done"}, "accepted": true, "timedOut": true,
                 "provedAt": "2026-01-01T00:02:30Z", "hadNode": true, "witness": {"bootId": "b", "troubled": true},
                 "lostAddress": {"address": "192.0.2.4", "since": "2026-01-01T00:03:30Z", "isFatal": true}
             },
             "discard": {"failed": "why"}, "shutdownAt": "2026-01-01T00:04:00Z",
-            "stoppedAt": "2026-01-01T00:05:00Z", "strayDisks": true, "destroyed": true
+            "stoppedAt": "2026-01-01T00:05:00Z", "strayDisks": true, "destroyed": true,
+            "failedShutdowns": 1, "failedStorage": "nas", "grown": true
         }
     }"#;
 

@@ -58,6 +58,12 @@ impl SeedVolume {
         volume.file_name().strip_prefix("capve-")?.get(..uuid::fmt::Hyphenated::LENGTH)?.parse().ok()
     }
 
+    /// The VMID in the seed's name.
+    pub(crate) fn made_for(&self) -> Option<Vmid> {
+        let rest = self.volume.file_name().strip_prefix("capve-")?.get(uuid::fmt::Hyphenated::LENGTH..)?;
+        rest.split('-').nth(1)?.parse().ok().map(Vmid)
+    }
+
     pub fn has_secrets(&self) -> bool {
         !self.volume.as_str().ends_with(Self::CLEAN)
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use uuid::Uuid;
 
-use super::desired::Desired;
+use super::{desired::Desired, seed_drive::needs_virtio_scsi};
 use crate::{
     api::{
         hardware::{Firmware, PciDevice},
@@ -15,7 +15,7 @@ use crate::{
         units::{GIB, MIB, Size, show_size},
     },
     datacenter::Vm,
-    proxmox::{Drive, Params, Properties, VmConfig, Volid},
+    proxmox::{Params, Properties, VmConfig, Volid},
     vm::record::SeedVolume,
 };
 
@@ -169,6 +169,8 @@ pub fn first_changes(desired: &Desired, uuid: Uuid, vm: &Vm) -> Params {
         ("smbios1", Some(format!("uuid={uuid},serial={serial},base64=1"))),
         // A host's reboot must not start the VM before it has its seed.
         ("onboot", Some("0".into())),
+        // Debian's cloud images panic at a first boot that grows the disk, unless they have a serial port.
+        ("serial0", config.get("serial0").is_none().then(|| "socket".into())),
         ("cores", hardware.cores.map(|cores| cores.to_string())),
         ("sockets", hardware.sockets.map(|sockets| sockets.to_string())),
         (
@@ -191,6 +193,9 @@ pub fn first_changes(desired: &Desired, uuid: Uuid, vm: &Vm) -> Params {
         ("delete", (!delete.is_empty()).then(|| delete.join(","))),
     ];
     params.extend(settings.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
+    if needs_virtio_scsi(&config.with(&params)) {
+        params.insert("scsihw".into(), "virtio-scsi-pci".into());
+    }
     params.extend(drive_changes(hardware, config));
     params.extend(device_changes(hardware, config));
     params
@@ -248,22 +253,7 @@ pub fn attached_seed(config: &VmConfig, uuid: Uuid) -> Option<(String, Volid)> {
     volumes.into_iter().find(|(_, volume)| SeedVolume::owner_of(volume) == Some(uuid))
 }
 
-/// The drive for the seed. The template's own CD drive is on a bus that its guest is known to read.
-pub fn seed_drive(config: &VmConfig) -> String {
-    // Cloud kernels have no driver for q35's AHCI, and miss an IDE drive at an OVMF boot.
-    let avoid_ide = Hardware::default().is_q35_with(config) || config.get("bios") == Some("ovmf");
-    let preferred = (avoid_ide && has_virtio_scsi(config)).then_some("scsi30");
-    let free = preferred
-        .into_iter()
-        .chain(["ide2", "ide0"])
-        .filter(|key| config.get(key).is_none())
-        .map(str::to_owned);
-    let existing = config.drives().into_iter().filter(Drive::is_cdrom).map(|drive| drive.key);
-    let existing = existing.filter(|key| preferred.is_none() || key.starts_with("scsi"));
-    existing.chain(free).chain(free_keys(config, "sata")).next().unwrap_or_default()
-}
-
-fn has_virtio_scsi(config: &VmConfig) -> bool {
+pub(super) fn has_virtio_scsi(config: &VmConfig) -> bool {
     config.get("scsihw").is_some_and(|controller| controller.starts_with("virtio"))
 }
 
@@ -271,7 +261,7 @@ fn new_disk(storage: &str, gib: u64) -> Properties {
     Properties::default().with_main("file", format!("{storage}:{gib}")).with("discard", "on")
 }
 
-fn free_keys<'a>(config: &'a VmConfig, prefix: &'a str) -> impl Iterator<Item = String> + 'a {
+pub(super) fn free_keys<'a>(config: &'a VmConfig, prefix: &'a str) -> impl Iterator<Item = String> + 'a {
     (0..).map(move |n: u32| format!("{prefix}{n}")).filter(|key| config.get(key).is_none())
 }
 
@@ -309,6 +299,7 @@ mod tests {
         for (key, value) in [
             ("agent", "1,fstrim_cloned_disks=1"),
             ("sockets", "1"),
+            ("serial0", "socket"),
             ("memory", "8192"),
             ("delete", "balloon"),
             ("scsi1", EMPTY_CD),
@@ -333,13 +324,5 @@ mod tests {
             !params.values().any(|value| value.starts_with("tank:") || value.contains("mapping")),
             "{params:?}"
         );
-    }
-
-    #[test]
-    fn the_seed_goes_where_the_guest_can_read_it() {
-        let drive = |config: &[(&str, &str)]| seed_drive(&config.iter().copied().collect());
-        assert_eq!(drive(&TEMPLATE), "scsi1");
-        assert_eq!(drive(&TEMPLATE[..2]), "ide2");
-        assert_eq!(drive(&[TEMPLATE[0], ("machine", "q35")]), "scsi30");
     }
 }

@@ -6,4 +6,5 @@
 pub(crate) mod desired;
 pub(crate) mod hardware;
 pub(crate) mod network;
+pub(crate) mod seed_drive;
 pub(crate) mod source;

@@ -3,14 +3,20 @@
 mod access;
 mod balancer;
 mod bootstrap;
+mod copies;
 mod drift;
 mod identity;
 mod kubernetes;
 mod network;
 mod placement;
+mod proxy;
+mod quorum;
 mod recovery;
+mod refusals;
+mod run_states;
 mod sources;
 mod stress;
+mod uploads;
 
 use std::time::Duration;
 

@@ -31,7 +31,10 @@ use std::{
     time::Duration,
 };
 
-use capve::capi::{Cluster, Machine};
+use capve::{
+    api::{PveMachine, RECORD_ANNOTATION},
+    capi::{Cluster, Machine},
+};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use parking_lot::{Mutex, MutexGuard};
 use pve_sim::{Boot, Script, Sim, TOKEN_ID, TOKEN_SECRET, Timings, Version, World};
@@ -44,6 +47,7 @@ use tokio::{
 
 pub use self::{
     api::Event,
+    capi::JOIN_TOKEN,
     clock::{mins, secs},
     ipam::from_pool,
     json::{Meta, merged},
@@ -200,6 +204,25 @@ impl Rig {
             defaults["controlPlaneEndpoint"] = json!({"host": "192.0.2.10", "port": 6443});
         }
         capi::create_cluster(&self.kube, &id, merged(defaults, &spec));
+    }
+
+    /// Gives the Secret `pve` the URLs of these hosts.
+    pub fn use_urls_of(&self, hosts: &[&str]) {
+        let urls: Vec<_> = hosts.iter().map(|host| format!("https://{host}.hosts.test")).collect();
+        self.kube.patch::<Secret>("pve", json!({"data": {"url": ByteString(urls.join(",").into())}}));
+    }
+
+    /// A copy of a PveMachine as search and replace makes it, with `edit` applied to its record.
+    pub fn copy_machine(&self, name: &str, copy: &str, edit: impl FnOnce(&mut Value)) -> Option<()> {
+        let original = self.kube.json::<PveMachine>(name)?;
+        let mut record: Value = serde_json::from_str(original.annotation(RECORD_ANNOTATION)?).ok()?;
+        record["owner"] = qualified(copy).into();
+        edit(&mut record);
+        let mut metadata =
+            json!({"annotations": original["metadata"]["annotations"], "finalizers": original.finalizers()});
+        metadata["annotations"][RECORD_ANNOTATION] = record.to_string().into();
+        self.kube.create::<PveMachine>(copy, json!({"metadata": metadata, "spec": original["spec"]}));
+        Some(())
     }
 
     /// A worker. When its Machine is deleted, `name-r1` takes its place, and so on.

@@ -30,6 +30,8 @@ pub struct Referee {
     gone: BTreeSet<String>,
     /// The most replicas that each pool has been asked for.
     replicas: BTreeMap<String, u64>,
+    /// The seeds that another's VM has had attached, and that may therefore be left behind.
+    pub spared: BTreeSet<String>,
     changes_seen: usize,
 }
 
@@ -66,6 +68,14 @@ impl Referee {
         if let Some(vm) = guest.filter(|vm| !self.made.contains_key(&vm.incarnation)) {
             self.object(format!("no bystander is changed: a command went to the guest of VM {}", vm.vmid));
         }
+        if let Some((_, volume)) = sent.path.split_once("/content/") {
+            // A copy that a person makes between our look and this call cannot be known of.
+            let file = volume.rsplit("%2F").next().unwrap_or_default();
+            let mut ours = sim.vms().into_iter().filter(|vm| self.made.contains_key(&vm.incarnation));
+            if let Some(vm) = ours.find(|vm| vm.config.values().any(|value| value.contains(file))) {
+                self.object(format!("no seed in use is deleted: VM {} has {file}", vm.vmid));
+            }
+        }
         if sent.path.ends_with("/clone") || sent.path.ends_with("/qemu") {
             let form: BTreeMap<_, _> = form_urlencoded::parse(body).collect();
             let vmid = form.get("newid").or(form.get("vmid")).and_then(|vmid| vmid.parse().ok());
@@ -93,6 +103,9 @@ impl Referee {
             self.made.insert(*incarnation, made);
         }
         let Some(vm) = self.made.get_mut(incarnation) else {
+            let values = sim.vm(*vmid).into_iter().flat_map(|vm| vm.config.into_values());
+            let seeds = values.filter(|value| value.contains(":iso/capve-"));
+            self.spared.extend(seeds.filter_map(|value| Some(value.split(',').next()?.to_owned())));
             if is_ours {
                 self.object(format!("no bystander is changed: VM {vmid} was {what:?}"));
             }
@@ -182,9 +195,10 @@ impl Referee {
         if object.annotation(ABANDON_ANNOTATION).is_none() {
             // A copy of a machine has the original's providerID, and no VM.
             let uuid = object["spec"]["providerID"].text().strip_prefix("proxmox://");
-            let uuid = uuid.filter(|_| object.condition("Ready")["reason"] != "RecordInvalid");
+            let uuid = uuid.filter(|_| self.made_for(machine).next().is_some());
             let mut volumes = sim.volumes().into_iter().map(|volume| volume.volid);
-            let seed = uuid.and_then(|uuid| volumes.find(|volid| volid.contains(uuid)));
+            let seed = uuid
+                .and_then(|uuid| volumes.find(|volid| volid.contains(uuid) && !self.spared.contains(volid)));
             if let Some(left) = self.vm_of(machine).map(|vmid| format!("VM {vmid}")).or(seed) {
                 self.object(format!("nothing is left after deletion: {machine} is gone, and {left} is not"));
             }

@@ -92,9 +92,13 @@ impl Rig {
             return Some("a request or a task is under way".into());
         }
         let holds_secret = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(JOIN_TOKEN);
-        let mut volumes = self.sim.volumes().into_iter();
+        let mut volumes = self.sim.volumes().into_iter().filter(|volume| !self.is_spared(&volume.volid));
         let seed = volumes.find(|volume| volume.bytes.as_deref().is_some_and(holds_secret))?;
         Some(format!("the seed {} has secrets after the verdict", seed.volid))
+    }
+
+    fn is_spared(&self, volid: &str) -> bool {
+        self.up_to_date_referee().spared.contains(volid)
     }
 
     fn has_litter(&self, machine: &str) -> bool {
@@ -109,10 +113,12 @@ impl Rig {
             .map(|vm| format!("VM {}", vm.vmid));
         let is_used =
             |volid: &str| vms.iter().flat_map(|vm| vm.config.values()).any(|value| value.contains(volid));
+        // A destroy that cannot free a disk only warns, and no token of ours may free it afterwards.
+        let is_warned_of = |volid: &str| self.events.lock().iter().any(|event| event.note.contains(volid));
         // A downloaded image is kept for the next machine.
         let volume = self.sim.volumes().into_iter().find(|volume| match volume.content.as_str() {
-            "images" => !is_used(&volume.volid),
-            "iso" => volume.volid.contains("capve"),
+            "images" => !is_used(&volume.volid) && !is_warned_of(&volume.volid),
+            "iso" => volume.volid.contains("capve") && !self.is_spared(&volume.volid),
             _ => false,
         });
         let mut objects = self.kube.everything().into_iter();

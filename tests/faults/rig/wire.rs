@@ -170,10 +170,10 @@ fn arrive(rig: Rig, sent: Sent, request: Request<Bytes>) -> impl Future<Output =
             Side::Proxmox if sent.is_write() => {
                 rig.referee.lock().see_request(&rig.sim, &sent, request.body());
                 // It is under way until Proxmox has dealt with it, even if the manager dies first.
-                let (sim, under_way) = (rig.sim.clone(), under_way.clone());
-                tokio::spawn(async move { (sim.handle(request).await, under_way).0 }).await.unwrap()
+                let (rig, under_way) = (rig.clone(), under_way.clone());
+                tokio::spawn(async move { (serve(&rig, request).await, under_way).0 }).await.unwrap()
             }
-            Side::Proxmox => rig.sim.handle(request).await,
+            Side::Proxmox => serve(&rig, request).await,
         };
         if sent.is_write() && !is_probe {
             rig.note_write(&sent, response.status());
@@ -183,8 +183,16 @@ fn arrive(rig: Rig, sent: Sent, request: Request<Bytes>) -> impl Future<Output =
     }
 }
 
+/// The URL `https://pve2.hosts.test` leads to pve2, and any other to the first host that is on.
+async fn serve(rig: &Rig, request: Request<Bytes>) -> Response<Bytes> {
+    match request.uri().host().and_then(|name| name.strip_suffix(".hosts.test")).map(str::to_owned) {
+        Some(host) => rig.sim.handle_at(&host, request).await,
+        None => rig.sim.handle(request).await,
+    }
+}
+
 async fn inventory(rig: &Rig, request: Request<Bytes>) -> Response<Bytes> {
-    let fresh = rig.sim.handle(request).await;
+    let fresh = serve(rig, request).await;
     let mut staleness = rig.staleness.lock();
     match &staleness.inventory {
         _ if !fresh.status().is_success() => fresh,

@@ -1,9 +1,15 @@
 //! Faults that strike any request or guest with some chance, for as long as a storm lasts.
 
+use capve::api::{PveMachine, RECORD_ANNOTATION};
 use pve_sim::{Agent, Call, Fault, Outcome, Script};
+use serde_json::json;
 
-use super::{deeds::rival_takes, dice::Dice, scene::HOSTS};
-use crate::rig::{Mishap, Rig, secs};
+use super::{
+    deeds::rival_takes,
+    dice::Dice,
+    scene::{HOSTS, VMIDS},
+};
+use crate::rig::{Meta, Mishap, Rig, merged, secs};
 
 pub fn begin(rig: &Rig, dice: &Dice) {
     rig.stop_intercepting();
@@ -11,6 +17,7 @@ pub fn begin(rig: &Rig, dice: &Dice) {
     // Each kind is absent from some storms, so that the others get further.
     let [wire, proxmox, rival, guests] =
         [[0, 3, 12], [0, 8, 25], [0, 0, 40], [0, 0, 40]].map(|chances| dice.pick(chances));
+    let [proxy, quorum, edits] = [[0, 0, 10], [0, 0, 6], [0, 0, 8]].map(|chances| dice.pick(chances));
     rig.set_cache_lag(dice.up_to(secs(dice.pick([0, 1, 10]))));
 
     let die = dice.clone();
@@ -22,6 +29,15 @@ pub fn begin(rig: &Rig, dice: &Dice) {
     rig.sim.inject_with(move |call| {
         if let Some(vmid) = vmid_wanted(call).filter(|_| die.percent(rival)) {
             rival_takes(&world, vmid, die.pick(HOSTS), &die);
+        }
+        if call.is_write() && die.percent(quorum) {
+            lose_quorum(&world, &die);
+        }
+        if call.is_write() && die.percent(edits) {
+            edit_a_record(&world, &die);
+        }
+        if die.percent(if call.is_write() { proxy } else { proxy / 3 }) {
+            return Some(reverse_proxy(&die));
         }
         die.percent(if call.is_write() { proxmox } else { proxmox / 8 }).then(|| fault(&die))
     });
@@ -68,6 +84,53 @@ fn fault(dice: &Dice) -> Fault {
         Fault::FailTask("cfs-lock 'storage-shared' error: got lock request timeout".into()),
         Fault::KillTask,
     ])
+}
+
+fn reverse_proxy(dice: &Dice) -> Fault {
+    dice.pick([
+        Fault::RateLimit(dice.up_to(secs(60))),
+        Fault::ProxyPage { status: dice.pick([403, 404, 429]), forwarded: false },
+        Fault::ProxyPage { status: dice.pick([200, 500, 503, 524]), forwarded: dice.percent(50) },
+    ])
+}
+
+/// One host is cut off from the others, or none has quorum. It strikes as a call is under way.
+fn lose_quorum(rig: &Rig, dice: &Dice) {
+    let host = Some(dice.pick(HOSTS)).filter(|_| dice.percent(70));
+    rig.note(format!("quorum is lost on {}", host.unwrap_or("every host")));
+    match host {
+        Some(host) => rig.sim.cut_off(host).unwrap(),
+        None => rig.sim.set_quorum(false),
+    }
+    rig.mend_after(dice.up_to(secs(120)), |rig| {
+        rig.sim.mend_network();
+        rig.sim.set_quorum(true);
+    });
+}
+
+/// Someone falsifies what a machine's record says of its VM, or makes a copy with an edited record and deletes that.
+fn edit_a_record(rig: &Rig, dice: &Dice) -> Option<()> {
+    let machine = dice.any(&rig.kube.all_json::<PveMachine>())?.id();
+    let mut record = json!(rig.record(&machine).filter(|record| record.vm.is_some())?);
+    if record["vm"]["boot"].is_object() && dice.percent(30) {
+        let presence = dice.pick(["Running", "Stopped", "HostDown", "Halted"]);
+        record["vm"]["boot"]["seen"] = json!({"presence": presence, "name": "edited"});
+        rig.note(format!("the record of {machine} is edited to say {presence}"));
+        let annotations = json!({RECORD_ANNOTATION: record.to_string()});
+        rig.kube.patch::<PveMachine>(&machine, json!({"metadata": {"annotations": annotations}}));
+        return Some(());
+    }
+    let edit = dice.pick([
+        json!({}),
+        json!({"destroyed": true}),
+        json!({"vmid": dice.roll(VMIDS)}),
+        json!({"stage": "Placed", "host": dice.pick(HOSTS)}),
+    ]);
+    let copy = format!("copy{}", rig.kube.version());
+    rig.note(format!("{machine} is copied to {copy}, with {edit}"));
+    rig.copy_machine(&machine, &copy, |record| record["vm"] = merged(record["vm"].take(), &edit))?;
+    rig.mend_after(dice.up_to(secs(30)), move |rig| rig.kube.delete::<PveMachine>(&copy));
+    Some(())
 }
 
 fn troubled_guest(dice: &Dice) -> Script {

@@ -1,0 +1,203 @@
+//! Whether the host behind a URL has quorum. One without it still answers, from an old view of the cluster, and a
+//! destroy there frees the disks before it fails. So no write, and no read that counts as proof, is sent to it.
+
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use super::{Client, Error, ErrorKind, Host, Request, Result, memo::Memo, scalar};
+
+/// How long a host's standing is believed. Corosync takes longer than this to notice a loss.
+const STANDING_TTL: Duration = Duration::from_secs(2);
+/// How long a token that was refused the cluster's status does not ask for it again.
+const REFUSAL_TTL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Quorum {
+    /// Proxmox was not asked, or the token may not ask and the host is in touch with exactly half of the cluster.
+    /// A QDevice then decides.
+    #[default]
+    Unknown,
+    Held,
+    Lost,
+}
+
+/// How a host stands in its cluster.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Standing {
+    quorum: Quorum,
+    /// The hosts that it is not in touch with.
+    absent: BTreeSet<Host>,
+    /// The host itself. Only the cluster's status names it; without that, `quorum` comes from counting hosts.
+    pub host: Option<Host>,
+}
+
+#[derive(Default)]
+pub(super) struct Standings {
+    by_url: Memo<usize, Result<Standing>>,
+    refused_at: Mutex<Option<Instant>>,
+    /// The host that was asked last had no quorum.
+    was_lost: AtomicBool,
+}
+
+/// A row of `/cluster/status` or of `/nodes`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Row {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(alias = "node", deserialize_with = "scalar::text")]
+    name: Option<String>,
+    status: Option<String>,
+    #[serde(deserialize_with = "scalar::flag")]
+    quorate: bool,
+    #[serde(deserialize_with = "scalar::flag")]
+    online: bool,
+    #[serde(deserialize_with = "scalar::flag")]
+    local: bool,
+}
+
+fn hosts_where(rows: &[Row], test: impl Fn(&Row) -> bool) -> BTreeSet<Host> {
+    let hosts = rows.iter().filter(|row| row.kind == "node" && test(row));
+    hosts.filter_map(|row| row.name.as_deref().map(Host::from)).collect()
+}
+
+impl Standing {
+    /// From `/cluster/status`, where a host that is in no cluster has no row for one.
+    fn told(rows: &[Row]) -> Self {
+        let is_lost = rows.iter().any(|row| row.kind == "cluster" && !row.quorate);
+        Self {
+            quorum: if is_lost { Quorum::Lost } else { Quorum::Held },
+            absent: hosts_where(rows, |row| !row.online),
+            host: hosts_where(rows, |row| row.local).pop_first(),
+        }
+    }
+
+    /// From `/nodes`, as if each host had one vote. A host that is `unknown` is a member that sends no samples.
+    fn counted(rows: &[Row]) -> Self {
+        let absent = hosts_where(rows, |row| row.status.as_deref() == Some("offline"));
+        let quorum = match (2 * absent.len()).cmp(&rows.len()) {
+            std::cmp::Ordering::Less => Quorum::Held,
+            std::cmp::Ordering::Equal => Quorum::Unknown,
+            std::cmp::Ordering::Greater => Quorum::Lost,
+        };
+        Self { quorum, absent, host: None }
+    }
+
+    fn refusal(&self) -> Error {
+        let absent = self.absent.iter().map(Host::as_str).collect::<Vec<_>>().join(", ");
+        let message = match &self.host {
+            Some(host) if absent.is_empty() => format!("no quorum on {host}; see `pvecm status` there"),
+            Some(host) => format!("no quorum on {host}, which has lost {absent}; see `pvecm status` there"),
+            None => format!(
+                "no quorum, to judge by the hosts that are offline ({absent}). If `pvecm status` disagrees, let the \
+                 token ask Proxmox: `capve doctor` prints the command"
+            ),
+        };
+        Error::new(ErrorKind::NoQuorum, message)
+    }
+}
+
+impl Client {
+    pub(super) async fn standing(&self, url: usize) -> Result<Standing> {
+        self.shared.standings.by_url.get(url, |_| STANDING_TTL, self.read_standing(url)).await
+    }
+
+    async fn read_standing(&self, url: usize) -> Result<Standing> {
+        let standings = &self.shared.standings;
+        let may_ask = standings.refused_at.lock().is_none_or(|at| at.elapsed() >= REFUSAL_TTL);
+        let told = if may_ask { self.rows(url, "/cluster/status").await? } else { None };
+        let standing = match told {
+            Some(rows) => Standing::told(&rows),
+            None => Standing::counted(&self.rows(url, "/nodes").await?.unwrap_or_default()),
+        };
+        standings.was_lost.store(standing.quorum == Quorum::Lost, Relaxed);
+        Ok(standing)
+    }
+
+    /// The rows at `route`, or `None` if Proxmox refuses them. An error never leaves a write in doubt, since none has
+    /// been sent yet.
+    async fn rows(&self, url: usize, route: &'static str) -> Result<Option<Vec<Row>>> {
+        match self.call_at(url, &Request::get(route)).await {
+            Ok(rows) => Ok(Some(rows)),
+            Err(error) if matches!(error.kind, ErrorKind::Unauthorized | ErrorKind::Untrusted) => Err(error),
+            Err(error) if error.is_outage() => Err(Error { kind: ErrorKind::Unreachable, ..error }),
+            Err(error) => {
+                if error.kind == ErrorKind::Forbidden {
+                    *self.shared.standings.refused_at.lock() = Some(Instant::now());
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    /// Fails unless the host behind `url` has quorum, and `host` shares it. A host that corosync has lost may still
+    /// take forwarded calls over another network.
+    pub(super) async fn admit(&self, url: usize, host: Option<&Host>) -> Result<Quorum> {
+        let standing = self.standing(url).await?;
+        match host.filter(|host| standing.absent.contains(*host)) {
+            _ if standing.quorum == Quorum::Lost => Err(standing.refusal()),
+            Some(host) => Err(Error::new(
+                ErrorKind::HostUnreachable,
+                format!("host {host} is offline, or cut off from the rest of the cluster"),
+            )),
+            None => Ok(standing.quorum),
+        }
+    }
+
+    /// Finds a URL whose host has quorum, and prefers it from now on. Fails if there is none.
+    pub(crate) async fn require_quorum(&self) -> Result<Quorum> {
+        let urls = self.shared.urls.in_order();
+        self.first_to_take(urls, |url| async move { self.admit(url, None).await.map(Ok) }).await
+    }
+
+    /// The quorum as it is now, or `Unknown` if there is no reason to doubt it: every host is online, and no call has
+    /// been refused for the lack of it.
+    pub(super) async fn quorum_if_in_doubt(&self, is_any_host_offline: bool) -> Result<Quorum> {
+        if !is_any_host_offline && !self.shared.standings.was_lost.load(Relaxed) {
+            return Ok(Quorum::Unknown);
+        }
+        self.forget_standing(self.shared.urls.preferred());
+        match self.require_quorum().await {
+            Err(error) if error.kind == ErrorKind::NoQuorum => Ok(Quorum::Lost),
+            quorum => quorum,
+        }
+    }
+
+    pub(super) fn forget_standing(&self, url: usize) {
+        self.shared.standings.by_url.forget(&url);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_count_settles_all_but_a_tie() {
+        let counted = |statuses: &[&str]| {
+            let row = |(n, status)| json!({"type": "node", "node": format!("pve{n}"), "status": status});
+            let rows: Vec<Row> = from_value(statuses.iter().enumerate().map(row).collect()).unwrap();
+            Standing::counted(&rows).quorum
+        };
+        assert_eq!(counted(&["online", "unknown", "offline"]), Quorum::Held);
+        assert_eq!(counted(&["online", "offline"]), Quorum::Unknown);
+        assert_eq!(counted(&["online", "offline", "offline"]), Quorum::Lost);
+    }
+
+    #[test]
+    fn a_host_in_no_cluster_has_quorum() {
+        let rows: Vec<Row> =
+            from_value(json!([{"type": "node", "name": "pve", "online": 1, "local": 1}])).unwrap();
+        let standing = Standing::told(&rows);
+        assert_eq!((standing.quorum, standing.host), (Quorum::Held, Some("pve".into())));
+    }
+}
