@@ -38,6 +38,7 @@ pub fn at(host: &str, vmid: u32) -> VmRef {
 /// The inventory's row for a running VM with `gib` of memory.
 pub fn running(host: &str, vmid: u32, gib: u64) -> VmRow {
     VmRow {
+        halted: None,
         at: at(host, vmid),
         is_container: false,
         is_template: false,
