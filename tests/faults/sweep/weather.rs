@@ -9,7 +9,7 @@ use super::{
     dice::Dice,
     scene::{HOSTS, VMIDS},
 };
-use crate::rig::{Meta, Mishap, Rig, merged, secs};
+use crate::rig::{Meta, Mishap, Rig, Side, merged, secs};
 
 pub fn begin(rig: &Rig, dice: &Dice) {
     rig.stop_intercepting();
@@ -20,9 +20,12 @@ pub fn begin(rig: &Rig, dice: &Dice) {
     let [proxy, quorum, edits] = [[0, 0, 10], [0, 0, 6], [0, 0, 8]].map(|chances| dice.pick(chances));
     rig.set_cache_lag(dice.up_to(secs(dice.pick([0, 1, 10]))));
 
+    // In some storms Proxmox is overloaded, and every reply is slow.
+    let slowness = dice.percent(15).then(|| dice.up_to(secs(4)));
     let die = dice.clone();
     rig.intercept(move |sent| {
-        die.percent(if sent.is_write() { wire } else { wire / 3 }).then(|| mishap(&die))
+        let struck = die.percent(if sent.is_write() { wire } else { wire / 3 }).then(|| mishap(&die));
+        struck.or(slowness.filter(|_| sent.side == Side::Proxmox).map(Mishap::Delay))
     });
 
     let (die, world) = (dice.clone(), rig.clone());
