@@ -136,6 +136,18 @@ impl<'a> Access<'a> {
         }
     }
 
+    /// Warns if the token may not ask for the quorum. It works all the same, as tokens from earlier releases must.
+    pub async fn check_quorum(&self) -> Result<Option<Finding>> {
+        let path = Scope::Datacenter.root();
+        let held = self.client.permissions(Some(path)).await?;
+        let mut roles = privileges::roles(self.version.major, &[Feature::Quorum]);
+        let role = roles.find(|role| role.scope == Scope::Datacenter);
+        Ok(role.and_then(|role| self.advice(role, path, |name| held.grants(path, name))).map(|advice| {
+            Finding::warning(Privileges, format!("{}; without it, hosts are counted", advice.problem))
+                .mended_by(advice.command)
+        }))
+    }
+
     pub async fn check(self) -> Result<Vec<Finding>> {
         let mut held = BTreeMap::new();
         for path in self.needs.iter().flat_map(|need| &need.paths) {
@@ -148,21 +160,26 @@ impl<'a> Access<'a> {
             let is_held = |name: &str| {
                 paths.iter().any(|path| privileges::including(name).any(|name| held[path].grants(path, name)))
             };
-            let missing: Vec<_> = role.privileges.iter().copied().filter(|name| !is_held(name)).collect();
-            if !missing.is_empty() {
-                let denial = Denial {
-                    token: self.client.token().into(),
-                    major: Some(self.version.major),
-                    path: paths[0].clone(),
-                    privilege: missing.join(","),
-                    role: Some(role),
-                };
-                findings.push(Finding::advised(Privileges, Reason::PermissionDenied, Advice::from(&denial)));
-            }
+            let advice = self.advice(role, &paths[0], is_held);
+            findings
+                .extend(advice.map(|advice| Finding::advised(Privileges, Reason::PermissionDenied, advice)));
         }
         if findings.is_empty() {
             findings.push(Finding::ok(Privileges, "the token has all that is needed"));
         }
         Ok(findings)
+    }
+
+    /// How to grant `role` on `path`, unless each of its privileges `is_held`.
+    fn advice(&self, role: &'static Role, path: &str, is_held: impl Fn(&str) -> bool) -> Option<Advice> {
+        let missing: Vec<_> = role.privileges.iter().copied().filter(|name| !is_held(name)).collect();
+        let denial = Denial {
+            token: self.client.token().into(),
+            major: Some(self.version.major),
+            path: path.into(),
+            privilege: missing.join(","),
+            role: Some(role),
+        };
+        (!missing.is_empty()).then(|| Advice::from(&denial))
     }
 }

@@ -12,14 +12,15 @@ use crate::proxmox::{
 
 /// What came of asking one URL for its version.
 struct Attempt {
-    result: Result<(Client, Version)>,
+    result: Result<Version>,
     refused_certificate: Option<Fingerprint>,
 }
 
-/// Tries every URL, and returns a client for the first that works.
+/// Tries every URL, and returns a client for those that work.
 pub async fn check(credentials: &Credentials, findings: &mut Vec<Finding>) -> Option<(Client, Version)> {
     let attempts = join_all(credentials.urls.iter().map(|url| connect(credentials, url))).await;
-    let working = attempts.iter().find_map(|attempt| attempt.result.clone().ok());
+    let working = credentials.urls.iter().zip(&attempts).filter(|(_, attempt)| attempt.result.is_ok());
+    let urls: Vec<_> = working.map(|(url, _)| url.clone()).collect();
     // Each host has a certificate of its own, and the variable must list them all.
     let offered = attempts.iter().filter_map(|attempt| attempt.refused_certificate);
     let mut fingerprints: Vec<_> = credentials.trust.fingerprints.iter().copied().chain(offered).collect();
@@ -30,7 +31,7 @@ pub async fn check(credentials: &Credentials, findings: &mut Vec<Finding>) -> Op
         findings.push(match attempt.result {
             Ok(_) => Finding::ok(Connection, format!("{origin} accepts the token {}", credentials.token)),
             Err(error) => {
-                let status = if working.is_some() { Status::Warning } else { Status::Failed };
+                let status = if urls.is_empty() { Status::Failed } else { Status::Warning };
                 let mend = mend(&error, &credentials.token, &fingerprints);
                 Finding { status, ..Finding::of_error(error).mended_by(mend) }
             }
@@ -40,7 +41,15 @@ pub async fn check(credentials: &Credentials, findings: &mut Vec<Finding>) -> Op
         let message = "certificates are not verified, so anyone on the way can take the token";
         findings.push(Finding::warning(Connection, message).mended_by("unset PROXMOX_INSECURE"));
     }
-    working
+    if urls.is_empty() {
+        return None;
+    }
+    // The client words its refusals for the version that it was told.
+    let connected = async {
+        let client = Client::connect(Credentials { urls, ..credentials.clone() })?;
+        client.version().await.map(|version| (client, version))
+    };
+    connected.await.map_err(|error| findings.push(Finding::of_error(error))).ok()
 }
 
 async fn connect(credentials: &Credentials, url: &Url) -> Attempt {
@@ -52,8 +61,7 @@ async fn connect(credentials: &Credentials, url: &Url) -> Attempt {
         }
     };
     let client = Client::new(Credentials { urls: vec![url.clone()], ..credentials.clone() }, https.clone());
-    let result = client.version().await.map(|version| (client, version));
-    Attempt { result, refused_certificate: https.refused_certificate() }
+    Attempt { result: client.version().await, refused_certificate: https.refused_certificate() }
 }
 
 fn mend(error: &Error, token: &str, fingerprints: &[Fingerprint]) -> String {

@@ -3,11 +3,12 @@
 //! Each group is first tried alone on every host. Then its replicas are placed one by one, on top of those of
 //! the groups before it.
 
-use std::collections::{BTreeMap, HashMap, btree_map::Entry};
+use std::collections::{BTreeMap, BTreeSet, HashMap, btree_map::Entry};
 
 use super::{
     Check, Finding, IMPORTS_SINCE,
     access::Access,
+    hosts::check_seed_routes,
     manifest::{Cluster, Group},
 };
 use crate::{
@@ -32,6 +33,9 @@ use crate::{
 /// would grow with the square of the manifests.
 const MAX_PLACED: u64 = 2000;
 
+/// The first version in which a custom CPU model takes a privilege.
+const CPU_MODELS_GUARDED_SINCE: Version = Version { major: 9, minor: 2 };
+
 pub struct Examiner<'a, 'b> {
     client: &'a Client,
     version: Version,
@@ -41,6 +45,8 @@ pub struct Examiner<'a, 'b> {
     reservations: Reservations,
     placed: u64,
     is_cut_short: bool,
+    /// Each host that may get a machine, with the storage for its seed.
+    seed_targets: BTreeSet<(Host, String)>,
     // What Proxmox has answered, so that nothing is asked again for each group.
     bridges: BTreeMap<Host, Vec<Bridge>>,
     vms: HashMap<VmRef, Option<Vm>>,
@@ -76,6 +82,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
             reservations: Reservations::default(),
             placed: 0,
             is_cut_short: false,
+            seed_targets: BTreeSet::new(),
             bridges: BTreeMap::new(),
             vms: HashMap::new(),
             missing_pools: HashMap::new(),
@@ -96,10 +103,11 @@ impl<'a, 'b> Examiner<'a, 'b> {
         Ok(findings)
     }
 
-    /// Warns if the dry run stopped before it had placed every machine.
-    pub fn finish(self) -> Option<Finding> {
+    /// The warnings that concern all groups together.
+    pub async fn finish(self) -> impl Iterator<Item = Finding> + use<> {
         let message = format!("room was checked for the first {MAX_PLACED} machines only");
-        self.is_cut_short.then(|| Finding::warning(Check::Capacity, message))
+        let cut_short = self.is_cut_short.then(|| Finding::warning(Check::Capacity, message));
+        cut_short.into_iter().chain(check_seed_routes(self.client, self.inventory, &self.seed_targets).await)
     }
 
     async fn examine_group(&mut self, group: &Group, desired: Desired) -> Result<Vec<Finding>> {
@@ -126,6 +134,9 @@ impl<'a, 'b> Examiner<'a, 'b> {
         let placements = self.placements(&case);
         let unfit = self.unfit_hosts(&case);
         for placement in &placements {
+            let (host, named) = (&placement.host, case.desired.seed_storage.as_deref());
+            let seed_storage = storage::choose(self.inventory, host, Purpose::Seed, named);
+            self.seed_targets.extend(seed_storage.map(|storage| (host.clone(), storage.name.clone())));
             let template = self.note_origin(&case, placement);
             findings.extend(self.missing_bridges(&case.desired, &template, &placement.host).await?);
         }
@@ -177,6 +188,10 @@ impl<'a, 'b> Examiner<'a, 'b> {
         self.access.need_for_vms(&features, desired.resource_pool.as_deref());
         for device in &desired.hardware.devices {
             self.access.need(Scope::Mappings, &[Feature::PciDevices], device.mapping.as_str());
+        }
+        let custom_cpu = desired.hardware.cpu_model.as_ref().and_then(|model| model.strip_prefix("custom-"));
+        if let Some(model) = custom_cpu.filter(|_| self.version >= CPU_MODELS_GUARDED_SINCE) {
+            self.access.need(Scope::CpuModels, &[Feature::CustomCpus], model);
         }
         let data_disks = desired.hardware.data_disks.iter().map(|disk| &disk.storage);
         for name in data_disks.chain([&desired.hardware.storage]).flatten() {

@@ -6,6 +6,7 @@
 mod access;
 mod connection;
 mod endpoint;
+mod hosts;
 mod machines;
 pub mod manifest;
 mod report;
@@ -23,7 +24,7 @@ use crate::{
         PveMachineSpec, Reason, State,
         source::{Image, Source},
     },
-    proxmox::{Client, Credentials, CredentialsError, Inventory, Result, Version},
+    proxmox::{Client, Credentials, CredentialsError, Result, Version},
 };
 
 /// The first version that can import a downloaded disk image.
@@ -70,9 +71,9 @@ async fn examine_proxmox(
     clusters: &[Cluster],
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
-    findings.push(check_version(version));
+    findings.push(hosts::check_version(version));
     let inventory = client.inventory().await?;
-    findings.push(check_hosts(&inventory));
+    findings.push(hosts::check_online(&inventory));
 
     let mut access = Access::new(client, version).await?;
     let usual;
@@ -87,7 +88,10 @@ async fn examine_proxmox(
     for cluster in clusters {
         findings.extend(examiner.examine(cluster).await?);
     }
-    findings.extend(examiner.finish());
+    findings.extend(examiner.finish().await);
+    if inventory.hosts.len() > 1 {
+        findings.extend(access.check_quorum().await?);
+    }
     findings.extend(access.check().await?);
     Ok(())
 }
@@ -108,34 +112,4 @@ fn usual_cluster(version: Version, pool: Option<&str>) -> Cluster {
         });
     }
     cluster
-}
-
-fn check_version(version: Version) -> Finding {
-    let name = format!("Proxmox VE {version}");
-    match version.major {
-        ..8 => {
-            Finding::failed(Check::Version, State::invalid(format!("{name} is too old: upgrade to 8 or 9")))
-        }
-        10.. => Finding::warning(
-            Check::Version,
-            format!("{name} is newer than this release, and is taken to be like 9"),
-        ),
-        _ if version < IMPORTS_SINCE => Finding::warning(
-            Check::Version,
-            format!("{name} cannot import images: upgrade to {IMPORTS_SINCE}, or use --flavor vm-template"),
-        ),
-        _ => Finding::ok(Check::Version, name),
-    }
-}
-
-fn check_hosts(inventory: &Inventory) -> Finding {
-    let hosts = |online| {
-        let hosts = inventory.hosts.iter().filter(|(_, row)| row.online == online);
-        hosts.map(|(host, _)| host.as_str()).collect::<Vec<_>>().join(", ")
-    };
-    match (hosts(true), hosts(false)) {
-        (online, offline) if offline.is_empty() => Finding::ok(Check::Hosts, format!("online: {online}")),
-        (_, offline) => Finding::warning(Check::Hosts, format!("offline, and not checked: {offline}"))
-            .mended_by("pvecm status"),
-    }
 }

@@ -206,6 +206,58 @@ async fn one_dead_host_is_only_a_warning() {
 }
 
 #[tokio::test]
+async fn seeds_that_travel_by_ssh_are_pointed_out_until_each_host_has_its_url() {
+    let proxmox = Proxmox::start(&World::homelab(Version::V9)).await;
+    let on = |storage| cluster(json!({}), json!({ "seedStorage": storage }), 1);
+    assert_eq!(proxmox.findings("warning", &on("shared")).await, [] as [Value; 0]);
+    let warnings = proxmox.findings("warning", &on("local")).await;
+    assert!(text(&warnings[0], "message").contains("pve2, pve3 travel by root's SSH"), "{warnings:?}");
+
+    let mut servers = Vec::new();
+    for host in ["pve1", "pve2", "pve3"] {
+        servers.push(proxmox.sim.serve_at(Some(host), "127.0.0.1:0".parse().unwrap()).await.unwrap());
+    }
+    let urls = servers.iter().map(|server| server.url().to_string()).collect::<Vec<_>>().join(",");
+    let input: String = on("local").iter().map(|object| format!("---\n{object}\n")).collect();
+    let run = proxmox.run(&["-f", "-"], &[("PROXMOX_URL", &urls)], input.as_bytes()).await;
+    assert!(
+        run.stdout.contains("can be made on pve1, pve2, pve3") && !run.stdout.contains("SSH"),
+        "{}",
+        run.stdout
+    );
+}
+
+#[tokio::test]
+async fn lost_quorum_fails_and_a_token_that_cannot_ask_for_it_is_only_warned() {
+    let mut world = set_up(World::homelab(Version::V9), &[]).unwrap();
+    let proxmox = Proxmox::start(&world).await;
+    proxmox.sim.cut_off("pve1").unwrap();
+    let failed = proxmox.findings("failed", &[]).await;
+    assert!(text(&failed[0], "message").contains("no quorum"), "{failed:?}");
+
+    let privilege_warnings = async |world: &World| {
+        let warnings = Proxmox::start(world).await.findings("warning", &[]).await;
+        Vec::from_iter(warnings.into_iter().filter(|warning| warning["check"] == "privileges"))
+    };
+    world.tokens[0].acl.remove("/").unwrap();
+    assert_eq!(failures(&world, &[]).await, [] as [Value; 0]);
+    let warning = &privilege_warnings(&world).await[0];
+    assert!(text(warning, "message").contains("lacks Sys.Audit on /,"), "{warning}");
+    run_on_host(&mut world, text(warning, "mend")).unwrap();
+    assert_eq!(privilege_warnings(&world).await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn a_custom_cpu_model_needs_its_privilege() {
+    let world = || World { cpu_models: vec!["fast".into()], ..World::homelab(Version::V9) };
+    let manifests = cluster(json!({}), json!({ "cpu": { "model": "custom-fast" } }), 1);
+    let failed = failures(&set_up(world(), &[]).unwrap(), &manifests).await;
+    assert!(text(&failed[0], "message").contains("lacks Mapping.Use on /mapping/cpu/fast"), "{failed:?}");
+    let allowed = set_up(world(), &["--cpu-model", "custom-fast"]).unwrap();
+    assert_eq!(failures(&allowed, &manifests).await, [] as [Value; 0]);
+}
+
+#[tokio::test]
 async fn a_storage_without_the_content_type_is_mended_by_the_command_given() {
     let mut world = World::homelab(Version::V9);
     world.storages.iter_mut().for_each(|storage| storage.content.retain(|content| content != "import"));

@@ -1,0 +1,59 @@
+//! Checks Proxmox's hosts: their version, their quorum, and how a seed reaches each of them.
+
+use std::collections::BTreeSet;
+
+use super::{Check, Finding, IMPORTS_SINCE};
+use crate::{
+    api::State,
+    proxmox::{Client, Host, Inventory, Version},
+};
+
+pub fn check_version(version: Version) -> Finding {
+    let name = format!("Proxmox VE {version}");
+    match version.major {
+        ..8 => {
+            Finding::failed(Check::Version, State::invalid(format!("{name} is too old: upgrade to 8 or 9")))
+        }
+        10.. => Finding::warning(
+            Check::Version,
+            format!("{name} is newer than this release, and is taken to be like 9"),
+        ),
+        _ if version < IMPORTS_SINCE => Finding::warning(
+            Check::Version,
+            format!("{name} cannot import images: upgrade to {IMPORTS_SINCE}, or use --flavor vm-template"),
+        ),
+        _ => Finding::ok(Check::Version, name),
+    }
+}
+
+pub fn check_online(inventory: &Inventory) -> Finding {
+    let list = |hosts: Vec<&Host>| hosts.into_iter().map(Host::as_str).collect::<Vec<_>>().join(", ");
+    let finding = match (inventory.check_quorum(), list(inventory.offline().collect())) {
+        (Err(error), _) => Finding::failed(Check::Hosts, error),
+        (Ok(()), offline) if !offline.is_empty() => {
+            Finding::warning(Check::Hosts, format!("offline, and not checked: {offline}"))
+        }
+        _ => return Finding::ok(Check::Hosts, format!("online: {}", list(inventory.hosts.keys().collect()))),
+    };
+    finding.mended_by("pvecm status")
+}
+
+/// Warns if a seed would travel by root's SSH to any of the `targets`, each a host and its seed storage.
+pub async fn check_seed_routes(
+    client: &Client,
+    inventory: &Inventory,
+    targets: &BTreeSet<(Host, String)>,
+) -> Option<Finding> {
+    let mut by_ssh = BTreeSet::new();
+    for (host, storage) in targets {
+        if client.upload_route(inventory, host, storage).await.needs_ssh {
+            by_ssh.insert(host.as_str());
+        }
+    }
+    let message = format!(
+        "seeds for {} travel by root's SSH between the hosts. To do without it, add each host's own URL to \
+         PROXMOX_URL, or name a shared seedStorage",
+        Vec::from_iter(by_ssh.iter().copied()).join(", ")
+    );
+    (!by_ssh.is_empty()).then(|| Finding::warning(Check::Hosts, message))
+}
