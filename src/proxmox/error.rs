@@ -267,8 +267,8 @@ mod tests {
         assert_eq!(response(500, "", r#"{"data":null,"message":"VM is locked (backup)\n"}"#).kind, Locked);
         assert_eq!(response(500, "VM is locked (backup)", r#"{"data":null}"#).kind, Locked);
         assert_eq!(response(401, "", ""), Error::new(Unauthorized, "HTTP 401 Unauthorized"));
-        let refused =
-            response(400, "Parameter verification failed.", r#"{"errors":{"vmid":"VM 100 already exists"}}"#);
+        let body = r#"{"data":null,"errors":{"vmid":"VM 100 already exists"}}"#;
+        let refused = response(400, "Parameter verification failed.", body);
         assert_eq!(
             refused,
             Error::new(VmidTaken, "Parameter verification failed. vmid: VM 100 already exists")

@@ -34,6 +34,8 @@ fn lists_what_has_our_marker_and_no_object_and_removes_nothing() {
             "{seeds:?}"
         );
 
+        // The seed of `kept` would stay for as long as a copy has it attached.
+        lab.pve.remove_vm(200)?;
         // Doing as it says leaves nothing, which the scenario checks at its end.
         lab.pve.remove_vm(lost.vmid)?;
         for seed in seeds {

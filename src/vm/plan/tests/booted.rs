@@ -129,6 +129,7 @@ fn a_final_verdict_takes_the_secrets_off_proxmox() {
                     |s| {
                         upload_clean_seed(s);
                         s.see_ours(&[]);
+                        s.see_seed_user(None);
                     },
                     "call delete_seed *-100-1.iso*",
                 ),
@@ -148,6 +149,11 @@ fn a_finished_machine_is_followed_and_never_made_again() {
         finished,
         &[
             ("the inventory agrees, so nothing is read", |s| s.observed = Observed::default(), "idle None"),
+            (
+                "no live read has proved the record yet",
+                |s| (s.observed, s.pace) = Default::default(),
+                "look Vm*",
+            ),
             ("a later verdict is ignored", |s| reply(s, Verdict::Failed), "idle None"),
             (
                 "the inventory disagrees",

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::*;
 use crate::{
     datacenter::{Sighting, Snapshot},
-    proxmox::{Error, ErrorKind, TaskState, VmRow, Vmid, Volid},
+    proxmox::{Error, ErrorKind, TaskState, VmRef, VmRow, Vmid, Volid},
     time::after,
     vm::{
         BootInputs, Desired,
@@ -53,6 +53,7 @@ impl Scene {
                 source: Some(Some(fixtures::template())),
                 is_free: Some(true),
                 is_running: Some(false),
+                needs_ssh: Some(false),
                 ..Observed::default()
             },
             pace: Pace::default(),
@@ -85,6 +86,7 @@ impl Scene {
         scene.boot().addresses.push([192, 0, 2, 10].into());
         scene.list(VmRow { name: Some("m".into()), ..fixtures::running("pve1", 100, 4) });
         scene.observed.is_running = Some(true);
+        scene.pace.proved = Some((scene.record.uuid, Vmid(100)));
         scene
     }
 
@@ -135,6 +137,11 @@ impl Scene {
 
     fn see_a_strangers(&mut self) {
         self.see(Sighting::Vm(fixtures::vm(at("pve1", 100), &[("name", "m")])));
+    }
+
+    /// The search for another VM that has the seed with secrets attached has found `user`.
+    fn see_seed_user(&mut self, user: Option<VmRef>) {
+        self.observed.seed_user = Some((self.seed(true).volume, user));
     }
 
     /// A task for `op` began at time zero, and still runs.

@@ -58,15 +58,25 @@ fn only_our_vm_is_destroyed_and_only_proof_lets_it_go() {
                 },
                 "rest Deleting*answer was lost",
             ),
-            (
-                "gone, but its seed is left",
-                |s| {
-                    s.see(Sighting::Free);
-                    s.attempt().seeds.litter = vec![s.seed(true)];
-                },
-                "call delete_seed *",
-            ),
             ("nothing is left", |s| s.record.vm = None, "released"),
+        ],
+    );
+}
+
+#[test]
+fn a_seed_that_is_left_is_deleted_unless_another_vm_has_it() {
+    let start = || {
+        let mut scene = Scene { is_deleted: true, ..Scene::at(Stage::Made) };
+        scene.see(Sighting::Free);
+        scene.attempt().seeds.litter = vec![scene.seed(true)];
+        scene
+    };
+    check(
+        start,
+        &[
+            ("not searched yet", |_| {}, "look SeedUser*"),
+            ("no VM has it", |s| s.see_seed_user(None), "call delete_seed *"),
+            ("a copy has it", |s| s.see_seed_user(Some(at("pve2", 500))), "note /vm/seeds/litter*=null"),
         ],
     );
 }
