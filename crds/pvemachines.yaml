@@ -688,7 +688,7 @@ spec:
                     description: The VM's name in Proxmox.
                     type: string
                   state:
-                    description: "`creating`, `running`, `stopped`, `missing` or `unknown`."
+                    description: "`creating`, `running`, `halted`, `stopped`, `missing` or `unknown`."
                     type: string
                 required:
                 - host

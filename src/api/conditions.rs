@@ -191,6 +191,10 @@ pub fn find(conditions: &[Condition], kind: impl Into<&'static str>) -> Option<&
     conditions.iter().find(|condition| condition.type_ == kind)
 }
 
+pub(crate) fn is_ready(conditions: &[Condition]) -> bool {
+    find(conditions, ConditionType::Ready).is_some_and(|ready| ready.status == "True")
+}
+
 /// Updates an object's conditions, keeping each one's transition time unless it flips.
 pub struct Conditions<'a> {
     pub list: &'a mut Vec<Condition>,

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::{Guest, GuestError, evidence::File};
 use crate::proxmox::{self, Client, ErrorKind, FileContent, VmRef};
 
-/// Good for one look.
+/// A guest, read through its agent. It remembers the first outage, so each round of evidence takes a new one.
 pub struct Agent<'a> {
     client: &'a Client,
     vm: &'a VmRef,

@@ -12,7 +12,7 @@ use crate::time::is_within;
 /// itself by that.
 const WAKE_GAP: Duration = Duration::from_secs(3);
 
-/// The machines that go by this inventory. It is kept for each token, since another may not see their VMs.
+/// The machines to wake when this inventory changes. Each token has its own, since tokens may see different VMs.
 #[derive(Default)]
 pub(super) struct Watchers {
     /// The Clusters whose machines have been loaded.

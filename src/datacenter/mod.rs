@@ -65,15 +65,12 @@ impl Datacenter {
         Arc::ptr_eq(&self.ledger, reservations)
     }
 
-    /// The fingerprint of the cluster's certificate authority, if Proxmox has told it. Only an outage is tried again.
+    /// The fingerprint of the cluster's certificate authority, if Proxmox has told it.
     async fn authority(&self) -> Option<&str> {
         let read = async {
             // The inventory comes first, since its cache keeps an outage from costing a call for each machine.
             self.inventory().await?;
-            match self.client.authority().await {
-                Err(error) if error.is_outage() => Err(error),
-                reply => Ok(reply.ok().flatten()),
-            }
+            self.client.authority().await
         };
         self.authority.get_or_try_init(|| read).await.ok()?.as_deref()
     }

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::{Datacenter, Vm};
 use crate::{
-    proxmox::{Drive, Host, Result, VmRef, VmRow, Vmid, Volid},
+    proxmox::{Drive, ErrorKind, Host, Result, VmRef, VmRow, Vmid, Volid},
     time::is_within,
 };
 
@@ -81,15 +81,25 @@ impl Datacenter {
             }
         }
         unlikely.sort_by_key(|row| row.memory != seed.memory);
+        let mut silent = BTreeSet::new();
         for row in unlikely.into_iter().take(MOST_UNLIKELY) {
-            if self.has_disc(row, &seed.volume).await? {
-                return Ok(Some(row.at.clone()));
+            if silent.contains(&row.at.host) {
+                continue;
+            }
+            match self.has_disc(row, &seed.volume).await {
+                Ok(true) => return Ok(Some(row.at.clone())),
+                // A host that hangs must not keep secrets on storage, or machines from going, everywhere else.
+                Err(error) if error.kind == ErrorKind::Lost && !error.is_foreign() => {
+                    silent.insert(&row.at.host);
+                }
+                Err(error) if error.is_outage() => return Err(error),
+                Ok(false) | Err(_) => {}
             }
         }
         Ok(None)
     }
 
-    /// Only a "no" comes from the cache.
+    /// Whether the VM has `volume` in a CD drive. A cached "no" is trusted, and a "yes" is always read again.
     async fn has_disc(&self, row: &VmRow, volume: &Volid) -> Result<bool> {
         let (mut cache, now) = (self.discs.0.lock().await, self.environment.now());
         cache.retain(|_, discs| is_within(discs.read_at, now, DISCS_TTL));

@@ -143,7 +143,7 @@ impl<'a> Access<'a> {
         let mut roles = privileges::roles(self.version.major, &[Feature::Quorum]);
         let role = roles.find(|role| role.scope == Scope::Datacenter);
         Ok(role.and_then(|role| self.advice(role, path, |name| held.grants(path, name))).map(|advice| {
-            Finding::warning(Privileges, format!("{}; without it, hosts are counted", advice.problem))
+            Finding::warning(Privileges, format!("{}; without it, the quorum is inferred", advice.problem))
                 .mended_by(advice.command)
         }))
     }

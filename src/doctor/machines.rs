@@ -189,10 +189,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
         for device in &desired.hardware.devices {
             self.access.need(Scope::Mappings, &[Feature::PciDevices], device.mapping.as_str());
         }
-        let custom_cpu = desired.hardware.cpu_model.as_ref().and_then(|model| model.strip_prefix("custom-"));
-        if let Some(model) = custom_cpu.filter(|_| self.version >= CPU_MODELS_GUARDED_SINCE) {
-            self.access.need(Scope::CpuModels, &[Feature::CustomCpus], model);
-        }
+        self.note_cpu(desired.hardware.cpu_model.as_deref());
         let data_disks = desired.hardware.data_disks.iter().map(|disk| &disk.storage);
         for name in data_disks.chain([&desired.hardware.storage]).flatten() {
             self.access.need(Scope::DiskStorage, &[], name);
@@ -215,6 +212,13 @@ impl<'a, 'b> Examiner<'a, 'b> {
         }
     }
 
+    fn note_cpu(&mut self, model: Option<&str>) {
+        let custom = model.and_then(|model| model.strip_prefix("custom-"));
+        if let Some(name) = custom.filter(|_| self.version >= CPU_MODELS_GUARDED_SINCE) {
+            self.access.need(Scope::CpuModels, &[Feature::CustomCpus], name);
+        }
+    }
+
     /// Notes the privileges that a placement calls for, and returns the config that the VM starts with.
     fn note_origin(&mut self, case: &Case, placement: &Placement) -> VmConfig {
         let at = match &placement.origin {
@@ -227,6 +231,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
         self.access.need(Scope::Templates, &[], &at.vmid.to_string());
         let config =
             case.templates.iter().find(|vm| vm.at == *at).map(|vm| vm.config.clone()).unwrap_or_default();
+        self.note_cpu(config.properties("cpu").main("cputype"));
         if let Some(volume) = config.root_disk().and_then(|disk| disk.volume()) {
             let named = case.desired.hardware.storage.as_deref();
             self.access.need(Scope::DiskStorage, &[], named.unwrap_or(volume.storage()));

@@ -1,7 +1,7 @@
 //! Whether a load balancer that has booted serves: what to ask it next, and what its answers add up to.
 //!
 //! Replacing it cuts a cluster off from its API, so that takes two witnesses: its guest must fail the check, and its
-//! port must refuse connections, both for longer than a reboot takes.
+//! port must accept no connection, both for longer than a reboot takes.
 
 #[cfg(test)]
 mod tests;
@@ -115,24 +115,27 @@ impl Health {
     /// What it means that a command failed on a VM that Proxmox has just shown to be there. The error is given back
     /// if it says nothing of the load balancer.
     pub fn explain(&mut self, error: Error, now: Timestamp) -> Result<Finding, Error> {
+        let unmanageable = |reason, error: &Error| {
+            let detail = format!("it cannot be checked or given new backends: {error}");
+            Finding::Unmanageable(State::new(reason, detail))
+        };
         match error.kind {
             _ if error.is_of_guest() => Ok(Finding::Replied(Reply::NotServing(error.message))),
-            _ if error.is_foreign() => Err(error),
             // A new load balancer would be refused as well.
-            ErrorKind::Forbidden => {
-                let detail = format!("it cannot be checked or given new backends: {error}");
-                Ok(Finding::Unmanageable(State::new(Reason::PermissionDenied, detail)))
+            ErrorKind::Forbidden => Ok(unmanageable(Reason::PermissionDenied, &error)),
+            _ if error.is_foreign() && self.is_past_glitch(now) => {
+                Ok(unmanageable(Reason::LoadBalancerUnmanageable, &error))
             }
-            ErrorKind::Lost | ErrorKind::Other
-                if between(*self.lost_since.get_or_insert(now), now) >= GLITCH =>
-            {
-                Ok(Finding::Replied(Reply::NotServing(format!(
-                    "{} does not run in the guest: {error}",
-                    super::PROGRAM
-                ))))
-            }
+            ErrorKind::Lost | ErrorKind::Other if self.is_past_glitch(now) => Ok(Finding::Replied(
+                Reply::NotServing(format!("{} does not run in the guest: {error}", super::PROGRAM)),
+            )),
             _ => Err(error),
         }
+    }
+
+    /// Notes that a command got no result, and says whether that has gone on for longer than a glitch.
+    fn is_past_glitch(&mut self, now: Timestamp) -> bool {
+        between(*self.lost_since.get_or_insert(now), now) >= GLITCH
     }
 
     /// Notes what a check for the config with the digest `wanted` has found.
@@ -156,7 +159,7 @@ impl Health {
         }
     }
 
-    /// Whether checks have found it not to serve for `patience`. Only a check ends that time, never the clock alone.
+    /// Whether the failed checks span `patience`. Time that passes after the last check does not count.
     pub fn is_dead(&self, patience: Duration) -> bool {
         self.down_since
             .zip(self.last.as_ref())

@@ -23,7 +23,7 @@ use crate::{
 pub struct Blueprint {
     pub spec: PveMachineSpec,
     pub version: Option<String>,
-    /// How long a member may go without a VM, and from when at the earliest. `None`: it is not their turn yet.
+    /// How long a member may lack a VM, and the earliest time to count from. `None` until the control plane is initialized.
     pub patience: Option<(Duration, Timestamp)>,
 }
 
@@ -75,9 +75,9 @@ pub enum Phase {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trouble {
-    /// The PveMachine's own word.
+    /// The trouble that the PveMachine reports.
     Machine(State),
-    /// A health check's.
+    /// The trouble that a MachineHealthCheck reports.
     Unhealthy(String),
 }
 
@@ -138,7 +138,7 @@ impl Member {
     }
 }
 
-/// A move drops the status and keeps the record.
+/// Also reads the record, since `clusterctl move` drops status and keeps annotations.
 fn has_started(object: &PveMachine) -> bool {
     let status = object.status.as_ref().and_then(|status| status.initialization.as_ref());
     status.is_some_and(|status| status.provisioned) || {

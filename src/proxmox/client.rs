@@ -48,6 +48,7 @@ pub(super) struct Shared {
     pub uploads: Uploads,
     /// Whether each host answered a moment ago.
     pub answers: Memo<Host, Result<()>>,
+    pub authority: Memo<(), Result<Option<String>>>,
     /// The last major version that Proxmox told us, or 0. It makes the mend for a missing privilege exact.
     major: AtomicU32,
 }
@@ -86,6 +87,7 @@ impl Client {
             standings: Standings::default(),
             uploads: Uploads::default(),
             answers: Memo::default(),
+            authority: Memo::default(),
             major: AtomicU32::default(),
         });
         Self { credentials: Arc::new(credentials), transport, limits, observer: None, shared }

@@ -82,7 +82,12 @@ impl Error {
 
     /// From the text of a handler's, a task's or the guest agent's error.
     pub fn from_text(text: &str) -> Self {
-        Self::new(classify(text), text)
+        match classify(text) {
+            ErrorKind::NoQuorum if !text.contains("quorum") => {
+                Self::new(ErrorKind::NoQuorum, format!("no quorum: {text}"))
+            }
+            kind => Self::new(kind, text),
+        }
     }
 
     pub(super) fn foreign(kind: ErrorKind, detail: &str) -> Self {
@@ -154,15 +159,15 @@ impl Error {
     }
 }
 
-/// Whether an error reply has one of Proxmox's forms: a handler's JSON, a refusal without a body, or a text of the HTTP
+/// Whether an error reply has one of Proxmox's forms: a handler's JSON, a 401 without a body, or a text of the HTTP
 /// layer, which is in the reason phrase and from 8.3 on in the body too.
 fn is_of_proxmox(response: &Response<Bytes>) -> bool {
     let (body, phrase) = (response.body().trim_ascii(), response.extensions().get::<ReasonPhrase>());
     let is_envelope = serde_json::from_slice::<Value>(body).is_ok_and(|json| json.get("data").is_some());
     let is_text = phrase.is_some_and(|phrase| body.is_empty() || body == phrase.as_bytes().trim_ascii());
     match response.status().as_u16() {
-        401 | 403 => is_envelope || is_text || body.is_empty(),
-        400 | 500 | 501 | 506 => is_envelope || is_text,
+        401 => is_envelope || is_text || body.is_empty(),
+        400 | 403 | 500 | 501 | 506 => is_envelope || is_text,
         _ => false,
     }
 }
@@ -280,6 +285,7 @@ mod tests {
         for (status, body, kind) in [
             (429, r#"{"data":null,"message":"VM is locked"}"#, Unreachable),
             (403, "<html>Access denied</html>", Unreachable),
+            (403, "", Unreachable),
             (404, "404 page not found", Unreachable),
             (500, "<html>Internal Server Error</html>", Lost),
             (500, r#"{"message":"VM 100 not running"}"#, Lost),

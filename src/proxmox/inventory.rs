@@ -10,6 +10,8 @@ use super::{
 
 /// How long a host that has answered is taken to be alive.
 const ANSWER_TTL: Duration = Duration::from_secs(1);
+/// How soon the certificate authority is asked for again, after an error too.
+const AUTHORITY_TTL: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
@@ -128,11 +130,6 @@ impl Inventory {
         }
     }
 
-    /// Whether [`Self::has_majority`] is only a guess.
-    pub(crate) fn is_quorum_guessed(&self) -> bool {
-        self.quorum == Quorum::Unknown && self.offline().next().is_some()
-    }
-
     pub(crate) fn offline(&self) -> impl Iterator<Item = &Host> {
         self.hosts.iter().filter(|(_, row)| !row.online).map(|(host, _)| host)
     }
@@ -219,8 +216,14 @@ impl Client {
             fingerprint: Option<String>,
         }
         let request = Request::get("/nodes/{node}/certificates/info").host(&Host::answering());
-        let mut all = self.call::<Vec<Certificate>>(request).await?.into_iter();
-        Ok(all.find(|it| it.filename.as_deref() == Some("pve-root-ca.pem")).and_then(|it| it.fingerprint))
+        let read = async {
+            let mut all = match self.call::<Vec<Certificate>>(request).await {
+                Err(error) if error.kind == ErrorKind::Forbidden => return Ok(None),
+                all => all?.into_iter(),
+            };
+            Ok(all.find(|it| it.filename.as_deref() == Some("pve-root-ca.pem")).and_then(|it| it.fingerprint))
+        };
+        self.shared.authority.get((), |_| AUTHORITY_TTL, read).await
     }
 
     /// Fails unless `host` itself answers. The inventory goes on listing a dead host as online for some seconds.

@@ -37,7 +37,7 @@ impl Limits {
     /// Waits for a turn, which lasts as long as the permits.
     pub(super) async fn enter(&self, host: &Host, lane: Lane) -> [Option<OwnedSemaphorePermit>; 2] {
         let turn = self.wait_in(host, lane).await;
-        // Ordinary calls then pass through the urgent lane, so an urgent one has few of them before it.
+        // Ordinary calls also take a permit of the urgent lane, so an urgent call never waits behind their whole queue.
         [turn, if lane == Lane::Api { self.wait_in(host, Lane::Urgent).await } else { None }]
     }
 

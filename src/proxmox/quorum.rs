@@ -8,7 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use tokio::time::Instant;
 
 use super::{Client, Error, ErrorKind, Host, Request, Result, memo::Memo, scalar};
@@ -17,11 +17,11 @@ use super::{Client, Error, ErrorKind, Host, Request, Result, memo::Memo, scalar}
 const STANDING_TTL: Duration = Duration::from_secs(2);
 /// How long a token that was refused the cluster's status does not ask for it again.
 const REFUSAL_TTL: Duration = Duration::from_secs(60);
+const LAST_VMID: u32 = 999_999_999;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Quorum {
-    /// Proxmox was not asked, or the token may not ask and the host is in touch with exactly half of the cluster.
-    /// A QDevice then decides.
+    /// Proxmox was not asked.
     #[default]
     Unknown,
     Held,
@@ -34,7 +34,7 @@ pub(super) struct Standing {
     quorum: Quorum,
     /// The hosts that it is not in touch with.
     absent: BTreeSet<Host>,
-    /// The host itself. Only the cluster's status names it; without that, `quorum` comes from counting hosts.
+    /// The host itself. Only the cluster's status names it.
     pub host: Option<Host>,
 }
 
@@ -79,15 +79,12 @@ impl Standing {
         }
     }
 
-    /// From `/nodes`, as if each host had one vote. A host that is `unknown` is a member that sends no samples.
+    /// From `/nodes`, as if each host had one vote. Short of a majority the quorum is unknown, since a QDevice or
+    /// weighted votes may give it. A host that is `unknown` is a member that sends no samples.
     fn counted(rows: &[Row]) -> Self {
         let absent = hosts_where(rows, |row| row.status.as_deref() == Some("offline"));
-        let quorum = match (2 * absent.len()).cmp(&rows.len()) {
-            std::cmp::Ordering::Less => Quorum::Held,
-            std::cmp::Ordering::Equal => Quorum::Unknown,
-            std::cmp::Ordering::Greater => Quorum::Lost,
-        };
-        Self { quorum, absent, host: None }
+        let is_majority = absent.is_empty() || 2 * absent.len() < rows.len();
+        Self { quorum: if is_majority { Quorum::Held } else { Quorum::Unknown }, absent, host: None }
     }
 
     fn refusal(&self) -> Error {
@@ -95,12 +92,17 @@ impl Standing {
         let message = match &self.host {
             Some(host) if absent.is_empty() => format!("no quorum on {host}; see `pvecm status` there"),
             Some(host) => format!("no quorum on {host}, which has lost {absent}; see `pvecm status` there"),
-            None => format!(
-                "no quorum, to judge by the hosts that are offline ({absent}). If `pvecm status` disagrees, let the \
-                 token ask Proxmox: `capve doctor` prints the command"
-            ),
+            None => format!("no quorum: {absent} offline; see `pvecm status`"),
         };
         Error::new(ErrorKind::NoQuorum, message)
+    }
+}
+
+/// An outage while asking for the quorum leaves no write in doubt, since none has been sent yet.
+fn before_any_write(error: Error) -> Error {
+    match error.kind {
+        ErrorKind::Unauthorized | ErrorKind::Untrusted => error,
+        _ => Error { kind: ErrorKind::Unreachable, ..error },
     }
 }
 
@@ -113,27 +115,40 @@ impl Client {
         let standings = &self.shared.standings;
         let may_ask = standings.refused_at.lock().is_none_or(|at| at.elapsed() >= REFUSAL_TTL);
         let told = if may_ask { self.rows(url, "/cluster/status").await? } else { None };
-        let standing = match told {
+        let mut standing = match told {
             Some(rows) => Standing::told(&rows),
             None => Standing::counted(&self.rows(url, "/nodes").await?.unwrap_or_default()),
         };
+        if standing.quorum == Quorum::Unknown {
+            standing.quorum = self.quorum_from_refusal(url).await?;
+        }
         standings.was_lost.store(standing.quorum == Quorum::Lost, Relaxed);
         Ok(standing)
     }
 
-    /// The rows at `route`, or `None` if Proxmox refuses them. An error never leaves a write in doubt, since none has
-    /// been sent yet.
+    /// The rows at `route`, or `None` if Proxmox refuses them.
     async fn rows(&self, url: usize, route: &'static str) -> Result<Option<Vec<Row>>> {
         match self.call_at(url, &Request::get(route)).await {
             Ok(rows) => Ok(Some(rows)),
-            Err(error) if matches!(error.kind, ErrorKind::Unauthorized | ErrorKind::Untrusted) => Err(error),
-            Err(error) if error.is_outage() => Err(Error { kind: ErrorKind::Unreachable, ..error }),
+            Err(error) if error.is_outage() => Err(before_any_write(error)),
             Err(error) => {
                 if error.kind == ErrorKind::Forbidden {
                     *self.shared.standings.refused_at.lock() = Some(Instant::now());
                 }
                 Ok(None)
             }
+        }
+    }
+
+    /// Asks for a restore from standard input, which the API always refuses, with no task and no change. Proxmox checks
+    /// the quorum first, so the words of the refusal tell it.
+    async fn quorum_from_refusal(&self, url: usize) -> Result<Quorum> {
+        let request = Request::post("/nodes/{node}/qemu").host(&Host::answering());
+        let request = request.param("vmid", LAST_VMID).param("archive", "-");
+        match self.call_at::<IgnoredAny>(url, &request).await {
+            Err(error) if error.kind == ErrorKind::NoQuorum => Ok(Quorum::Lost),
+            Err(error) if error.is_outage() => Err(before_any_write(error)),
+            _ => Ok(Quorum::Held),
         }
     }
 
@@ -182,7 +197,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_count_settles_all_but_a_tie() {
+    fn a_count_settles_only_a_majority() {
         let counted = |statuses: &[&str]| {
             let row = |(n, status)| json!({"type": "node", "node": format!("pve{n}"), "status": status});
             let rows: Vec<Row> = from_value(statuses.iter().enumerate().map(row).collect()).unwrap();
@@ -190,7 +205,7 @@ mod tests {
         };
         assert_eq!(counted(&["online", "unknown", "offline"]), Quorum::Held);
         assert_eq!(counted(&["online", "offline"]), Quorum::Unknown);
-        assert_eq!(counted(&["online", "offline", "offline"]), Quorum::Lost);
+        assert_eq!(counted(&["online", "offline", "offline"]), Quorum::Unknown);
     }
 
     #[test]

@@ -67,7 +67,7 @@ impl Client {
         sharer.map_or_else(|| route(host, None, true), |url| route(&Host::answering(), Some(url), false))
     }
 
-    /// The host that answers at `url`. A wrong answer costs no more than a copy by SSH.
+    /// The host that last answered at `url`. If another takes the upload, it copies the file on by SSH.
     async fn host_behind(&self, url: usize, inventory: &Inventory) -> Option<Host> {
         #[derive(Deserialize)]
         struct Task {

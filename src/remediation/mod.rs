@@ -23,7 +23,7 @@ use crate::{
 const OURS: &str = "capve";
 /// How often to look for a MachineHealthCheck while it matters, since they are not watched.
 const RECHECK: Duration = Duration::from_secs(60);
-/// The pause where failures cannot be counted, so that each has to be taken for a repeat.
+/// The pause before a replacement in an externally managed cluster, which has no list of failures to count.
 const UNCOUNTED_PAUSE: Duration = Duration::from_secs(5 * 60);
 
 /// What to do about the record's time of replacement.
@@ -55,7 +55,7 @@ pub(crate) fn replacement_time(is_control_plane: bool, pause: Option<Duration>, 
 pub(crate) enum Fate {
     /// The machine has not failed.
     Lives,
-    /// The machine has failed in our eyes, but its Node speaks for it.
+    /// The bootstrap timed out, but the machine has a Node, so it is not replaced.
     Spared,
     /// The machine stays for a person to look at, as `onFailure: Keep` asks.
     Kept,

@@ -25,10 +25,9 @@ pub(super) mod paths {
     }
 
     pub mod hardware {
+        pub use crate::vm::record::attached_seed;
         pub use crate::vm::spec::{
-            hardware::{
-                DataDisk, Hardware, attached_seed, first_changes, for_import, mapped_devices, retagged,
-            },
+            hardware::{DataDisk, Hardware, first_changes, for_import, mapped_devices, retagged},
             seed_drive::seed_drive,
         };
     }

@@ -129,14 +129,17 @@ impl Situation<'_> {
         let (Some(attempt), Some(boot), false) = (&self.record.vm, self.record.boot(), self.deleting) else {
             let state = waiting
                 .unwrap_or_else(|| if self.deleting { Reason::Deleting } else { Reason::VMCreating }.into());
-            return if self.deleting && state.reason.is_trouble() { offer_abandon(state) } else { state };
+            // Abandoning the VM gets past trouble with Proxmox only.
+            let may_abandon =
+                self.deleting && state.reason.is_trouble() && state.reason != Reason::KubernetesError;
+            return if may_abandon { offer_abandon(state) } else { state };
         };
         let at = &attempt.at;
-        match boot.seen.presence {
+        let mut state = match boot.seen.presence {
             Presence::Running => {
                 let lock = boot.seen.lock.as_ref().map(|lock| format!("{at} is locked ({lock})"));
                 let remark = self.secrets_left().or(waiting.map(|state| state.to_string())).or(lock);
-                State::new(Reason::VMRunning, remark.unwrap_or_default())
+                return State::new(Reason::VMRunning, remark.unwrap_or_default());
             }
             Presence::Stopped => {
                 let start = format!("run `qm start {}` there", at.vmid);
@@ -157,7 +160,9 @@ impl Situation<'_> {
                 let state = State::new(Reason::HostUnreachable, format!("{at}: the host is offline"));
                 offer_abandon(state)
             }
-        }
+        };
+        state.detail.extend(self.secrets_left().map(|note| format!("; {note}")));
+        state
     }
 
     fn bootstrapped(&self) -> State {

@@ -94,3 +94,22 @@ async fn a_stock_image_becomes_a_load_balancer_and_follows_its_backends() -> Res
     })
     .await
 }
+
+#[test]
+fn load_balancer_that_fails_its_check_is_kept_while_its_port_accepts_connections() {
+    capve_lab::scenario().run(async |lab| {
+        // The lab's API server listens at the endpoint, as HAProxy would.
+        let template = lab.template("c").flavor("load-balancer").variable("IP_PREFIX", 24);
+        let template = template.variable("GATEWAY", "127.1.0.254").variable("DNS_SERVERS", "[127.1.0.254]");
+        template.generate().await?.create().await?;
+        lab.wait_running(1).await?;
+
+        lab.pve.balancers.break_down(lab.vm_of(&lab.get("PveMachine", "c-lb").await?)?.vmid);
+        lab.wait("PveCluster", "c", "to say that it is kept", |cluster| {
+            let mut conditions = cluster.items("/status/conditions").iter();
+            conditions.any(|condition| condition["reason"] == "LoadBalancerUnmanageable")
+        })
+        .await
+        .map(drop)
+    });
+}

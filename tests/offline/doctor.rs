@@ -164,7 +164,8 @@ async fn a_token_confined_to_a_pool_needs_clusters_to_name_it() {
     )
     .await;
     assert_eq!(proxmox.findings("failed", &[]).await, [] as [Value; 0]);
-    assert_eq!(proxmox.findings("warning", &[]).await[0]["mend"], "export PROXMOX_POOL=k8s");
+    let warnings = proxmox.findings("warning", &[]).await;
+    assert!(warnings.iter().any(|warning| warning["mend"] == "export PROXMOX_POOL=k8s"), "{warnings:?}");
     let failed = proxmox.findings("failed", &cluster(json!({}), json!({}), 1)).await;
     assert!(text(&failed[0], "message").contains("lacks VM.Allocate,"), "{failed:?}");
 }
@@ -209,9 +210,9 @@ async fn one_dead_host_is_only_a_warning() {
 async fn seeds_that_travel_by_ssh_are_pointed_out_until_each_host_has_its_url() {
     let proxmox = Proxmox::start(&World::homelab(Version::V9)).await;
     let on = |storage| cluster(json!({}), json!({ "seedStorage": storage }), 1);
-    assert_eq!(proxmox.findings("warning", &on("shared")).await, [] as [Value; 0]);
-    let warnings = proxmox.findings("warning", &on("local")).await;
-    assert!(text(&warnings[0], "message").contains("pve2, pve3 travel by root's SSH"), "{warnings:?}");
+    let says_ssh = |warning: &Value| text(warning, "message").contains("pve2, pve3 travel by root's SSH");
+    assert!(!proxmox.findings("warning", &on("shared")).await.iter().any(says_ssh));
+    assert!(proxmox.findings("warning", &on("local")).await.iter().any(says_ssh));
 
     let mut servers = Vec::new();
     for host in ["pve1", "pve2", "pve3"] {
@@ -249,12 +250,16 @@ async fn lost_quorum_fails_and_a_token_that_cannot_ask_for_it_is_only_warned() {
 
 #[tokio::test]
 async fn a_custom_cpu_model_needs_its_privilege() {
-    let world = || World { cpu_models: vec!["fast".into()], ..World::homelab(Version::V9) };
-    let manifests = cluster(json!({}), json!({ "cpu": { "model": "custom-fast" } }), 1);
-    let failed = failures(&set_up(world(), &[]).unwrap(), &manifests).await;
-    assert!(text(&failed[0], "message").contains("lacks Mapping.Use on /mapping/cpu/fast"), "{failed:?}");
-    let allowed = set_up(world(), &["--cpu-model", "custom-fast"]).unwrap();
-    assert_eq!(failures(&allowed, &manifests).await, [] as [Value; 0]);
+    let plain = World { cpu_models: vec!["fast".into()], ..World::homelab(Version::V9) };
+    let mut in_template = plain.clone();
+    in_template.vms[0].config.insert("cpu".into(), "custom-fast".into());
+    for (world, spec) in [(plain, json!({ "cpu": { "type": "custom-fast" } })), (in_template, json!({}))] {
+        let manifests = cluster(json!({}), spec, 1);
+        let failed = failures(&set_up(world.clone(), &[]).unwrap(), &manifests).await;
+        assert!(text(&failed[0], "message").contains("lacks Mapping.Use on /mapping/cpu/fast"), "{failed:?}");
+        let allowed = set_up(world, &["--cpu-model", "custom-fast"]).unwrap();
+        assert_eq!(failures(&allowed, &manifests).await, [] as [Value; 0]);
+    }
 }
 
 #[tokio::test]

@@ -31,8 +31,14 @@ const CRATE: Layers = &[
     &["api", "seed", "time"],
 ];
 
-/// The other modules of `vm` are outside this order.
-const VM: Layers = &[&["vm::pass"], &["vm::plan"], &["vm::spec"]];
+/// The order within `vm`.
+const VM: Layers = &[
+    &["vm::pass", "vm::status", "vm::orphans"],
+    &["vm::plan"],
+    &["vm::placement", "vm::ownership"],
+    &["vm::record"],
+    &["vm::spec"],
+];
 
 /// These files only name and re-export modules, so they belong to no layer.
 const INDEXES: [&str; 3] = ["lib.rs", "main.rs", "controllers/mod.rs"];

@@ -95,6 +95,11 @@ impl Sim {
         Ok(())
     }
 
+    /// As `pvecm expected`: quorum is from now on more than half of `votes`.
+    pub fn expect_votes(&self, votes: usize) {
+        self.state().expected_votes = Some(votes);
+    }
+
     /// With `false` no host has quorum, although all still see each other.
     pub fn set_quorum(&self, quorate: bool) {
         self.state().quorum_withheld = !quorate;

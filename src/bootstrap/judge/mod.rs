@@ -120,7 +120,7 @@ impl Case<'_> {
         if self.subject.node_joined || self.subject.overdue { Unknown } else { Pending }
     }
 
-    /// Is mere waiting worth a cause? Not in a machine known to be young.
+    /// Whether to name a cause for a guest that is only waiting. None is named while the machine is known to be new.
     fn wants_explanation(&self) -> bool {
         self.subject.overdue || self.subject.running_for.is_none()
     }

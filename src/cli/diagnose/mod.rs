@@ -89,7 +89,7 @@ impl Args {
             match patient.examine(overdue).await {
                 Ok(next) => report = next,
                 Err(error) if overdue => return Err(error),
-                // It worked a moment ago, so it may again.
+                // An earlier read succeeded, so this error may pass.
                 Err(error) => report.message = error.to_string(),
             }
         }

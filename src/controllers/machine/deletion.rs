@@ -1,8 +1,10 @@
 //! Cleaning up after a deleted machine: its VM and seeds, then its addresses, and only then its finalizer.
 
+use std::time::Duration;
+
 use super::{UNWATCHED, inputs, pass, status::Ending};
 use crate::{
-    api::{ABANDON_ANNOTATION, CREDENTIALS_ANNOTATION, FINALIZER, PveMachine},
+    api::{ABANDON_ANNOTATION, CREDENTIALS_ANNOTATION, FINALIZER, PveMachine, Reason, conditions::is_ready},
     controllers::shared::{
         Context, Result, addresses, credentials,
         objects::{self, annotation, has_finalizer, key, record_of},
@@ -18,6 +20,10 @@ pub async fn clean_up(
 ) -> Result<Ending> {
     if !has_finalizer(machine, FINALIZER) {
         return Ok(Ending::Gone);
+    }
+    // On a slow host the first step may take minutes, and the machine must not look Ready meanwhile.
+    if machine.status.as_ref().is_some_and(|status| is_ready(&status.conditions)) {
+        return Ok(Ending::Resting(Rest::new(Reason::Deleting.into(), Duration::ZERO)));
     }
     let may_abandon = annotation(machine, ABANDON_ANNOTATION)
         .is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"));

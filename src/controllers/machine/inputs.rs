@@ -49,7 +49,7 @@ pub async fn gather(
             for (name, ..) in claims(machine) {
                 addresses::adopt(context, machine, &name).await?;
             }
-            // These are needed if the next attempt begins in this very pass.
+            // The recorded addresses are passed on, in case this pass discards the VM and begins a new attempt.
             Ok(attempt.leases.clone())
         }
     };

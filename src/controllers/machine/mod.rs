@@ -59,7 +59,7 @@ pub async fn reconcile(cached: &PveMachine, context: &Context) -> Result<Next> {
     if is_held_up(&ending) {
         context.datacenters().stand_aside(&key(&machine));
     }
-    // A deletion can overtake our finalizer, and this pass has then renewed what the watch had forgotten.
+    // If the object was deleted before it had our finalizer, this pass has left state in memory that no one else drops.
     if beside(&context.caches.pve_machines, cached, &cached.name_any()).is_none() {
         context.forget_machine(&key(cached));
     }

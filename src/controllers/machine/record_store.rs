@@ -42,7 +42,7 @@ impl RecordStore for AnnotationStore<'_> {
 
     async fn save(&mut self, record: &Record) -> Result<()> {
         let stored = annotation(self.machine, RECORD_ANNOTATION);
-        // Until there is a VM there is nothing to remember, and a lost record must stay lost.
+        // Nothing is stored until a VM is placed, so that a machine whose record was lost keeps searching for its VM.
         if stored.is_none() && record.vm.is_none() {
             return Ok(());
         }

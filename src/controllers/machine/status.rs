@@ -43,17 +43,12 @@ pub(super) async fn write(
     ending: &Result<Ending>,
     findings: &Findings,
 ) -> Result<()> {
-    let (generation, now) = (machine.metadata.generation, context.now());
+    let generation = machine.metadata.generation;
     let rest = match ending {
         Ok(Ending::Gone) => return Ok(()),
         Ok(Ending::Paused) => return objects::show_paused(context, machine, |it| &mut it.conditions).await,
         Ok(Ending::RecordInvalid(error)) => {
-            let state = State::new(Reason::RecordInvalid, error.to_string());
-            let edit = |status: &mut PveMachineStatus| {
-                Conditions { list: &mut status.conditions, generation, now }
-                    .set(ConditionType::Ready, &state);
-            };
-            return update(context, machine, edit).await;
+            return show_only(context, machine, &State::new(Reason::RecordInvalid, error.to_string())).await;
         }
         Ok(Ending::Resting(rest)) => rest.clone(),
         Err(error) => match error.state() {
@@ -63,6 +58,9 @@ pub(super) async fn write(
     };
     // Status goes by the record that is stored. After an error, the pass's own may be ahead of it.
     let record = record_of(machine).ok().flatten().unwrap_or_else(|| Record::new(key(machine), Uuid::nil()));
+    if let Some(state) = rest.state.as_ref().filter(|_| may_be_copy(context, machine, &record)) {
+        return show_only(context, machine, state).await;
+    }
     let situation = situation(context, machine, &record, findings.desired.as_ref(), &rest);
     let remark = findings.node.as_ref().and_then(|(_, fate)| fate.remark());
     let (secrets_left, before) = (situation.secrets_left(), provisioned_message(machine));
@@ -71,6 +69,23 @@ pub(super) async fn write(
         context.events.warning(machine, "SeedNotRemoved", &note).await;
     }
     Ok(())
+}
+
+/// Whether only the record says that the machine has a VM which has booted. Anyone can copy a record.
+fn may_be_copy(context: &Context, machine: &PveMachine, record: &Record) -> bool {
+    let was_provisioned = machine.status.as_ref().is_some_and(|status| status.initialization.is_some());
+    let is_proved =
+        || context.poll_states.lock().get(&key(machine)).is_some_and(|it| it.pace.has_proved(record));
+    record.boot().is_some() && !was_provisioned && !is_deleting(machine) && !is_proved()
+}
+
+/// Shows `state` as `Ready`, and nothing of the record.
+async fn show_only(context: &Context, machine: &mut PveMachine, state: &State) -> Result<()> {
+    let (generation, now) = (machine.metadata.generation, context.now());
+    let edit = |status: &mut PveMachineStatus| {
+        Conditions { list: &mut status.conditions, generation, now }.set(ConditionType::Ready, state);
+    };
+    update(context, machine, edit).await
 }
 
 fn provisioned_message(machine: &PveMachine) -> Option<String> {

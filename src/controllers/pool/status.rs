@@ -6,8 +6,8 @@ use super::Ending;
 use crate::{
     api::{
         ConditionType, Initialization, PveMachine, PveMachinePool,
-        conditions::{Conditions, find},
-        pool::{PoolFailure, PoolState},
+        conditions::{Conditions, find, is_ready},
+        pool::{PoolFailure, PoolProgress, PoolState},
     },
     controllers::shared::{Context, Result, objects},
 };
@@ -22,6 +22,10 @@ pub(super) async fn write(
         Ok(Ending::Paused) => return objects::show_paused(context, pool, |it| &mut it.conditions).await,
         Ok(Ending::Reached(decision, state)) => (Some(decision), state.clone()),
         Err(error) => match error.state() {
+            // Its members are as ready as they were.
+            Some(state) if pool.status.as_ref().is_some_and(|status| is_ready(&status.conditions)) => {
+                (None, PoolState::Progress(PoolProgress::Ready, state.to_string()))
+            }
             Some(state) => (None, PoolState::Failure(PoolFailure::KubernetesError, state.detail)),
             None => return Ok(()),
         },

@@ -108,7 +108,7 @@ pub async fn run(
     };
     let controllers = async {
         let caches = &context.caches;
-        // The claims are not waited for: their cache only saves time, and nothing is decided on it.
+        // The cache of claims is not waited for. As it fills, each claim wakes its machine.
         let full = async {
             futures::join!(
                 caches.clusters.wait_until_ready(),

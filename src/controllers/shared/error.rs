@@ -53,6 +53,9 @@ impl Error {
                 format!("the management cluster answered {}: {}{mend}", status.code, status.message.trim())
             }
             Self::Kube(error) => format!("a request to the management cluster failed: {error}"),
+            Self::TimedOut => {
+                format!("{self}, and is tried again; Proxmox or the management cluster is slow")
+            }
             other => format!("{other}, and is tried again"),
         };
         Some(State::new(Reason::KubernetesError, detail))

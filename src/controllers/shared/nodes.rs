@@ -67,7 +67,7 @@ impl NodeLists {
         Ok(())
     }
 
-    /// Whether it is the caller's turn to list. Until it has, and if it fails, the others find nothing and do not wait.
+    /// Whether the caller should list the Nodes now. While it lists, and after it fails, other callers see an empty list.
     fn take_turn(&self, cluster: &str, now: Timestamp) -> bool {
         let mut lists = self.0.lock();
         // The second test is for a clock that was set back.

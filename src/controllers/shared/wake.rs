@@ -1,4 +1,4 @@
-//! The terms in which a change to one object becomes a pass over another.
+//! The types of triggers: a [`Change`] to a watched object, and a [`Wake`] that asks for a pass.
 
 use kube::{Resource, ResourceExt, runtime::reflector::ObjectRef};
 

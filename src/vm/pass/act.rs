@@ -39,7 +39,7 @@ pub(super) async fn upload_route(datacenter: &Datacenter, host: &Host, storage: 
 /// Fails where Proxmox would take the call and do harm. It changes nothing.
 pub(super) async fn check(datacenter: &Datacenter, call: &Call) -> Result<()> {
     let client = &datacenter.client;
-    // The call asks for quorum too. But that may take long, and a call must follow soon on the time in its record.
+    // Quorum is checked before the request's time is recorded: the check can be slow, and lost requests are timed from it.
     client.require_quorum().await?;
     match call {
         // The template's host does the work, and hands the VM to a dead host as readily as to a live one.

@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct PollState {
-    pub(super) pace: Pace,
+    pub(crate) pace: Pace,
     pub(super) first_contact: Option<FirstContact>,
     pub(super) search: Search,
 }

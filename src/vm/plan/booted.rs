@@ -39,8 +39,7 @@ impl<'a> Planner<'a> {
         let is_listed = snapshot.agrees(&attempt.at, &boot.seen, boot.proved_at());
         let is_behind = self.pace.verified_at.is_some_and(|at| snapshot.taken_at < after(at, INVENTORY_LAG));
         // Anyone can write a record that agrees with the inventory, so its VM is read once before it is believed.
-        let is_unproved = boot.seen.presence.is_within_reach()
-            && self.pace.proved != Some((self.record.uuid, attempt.at.vmid));
+        let is_unproved = boot.seen.presence.is_within_reach() && !self.pace.has_proved(self.record);
         let is_trusted = is_listed || is_behind;
         if is_trusted && !is_unproved && self.observed.vm.is_none() {
             return Continue(());

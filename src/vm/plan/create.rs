@@ -15,9 +15,9 @@ use crate::{
     vm::{
         BootInputs, Desired,
         ownership::{Marker, Ownership},
-        record::{Attempt, Discard, Op, Origin, SeedVolume, Stage},
+        record::{Attempt, Discard, Op, Origin, SeedVolume, Stage, attached_seed},
         spec::{
-            hardware::{self, attached_seed},
+            hardware,
             seed_drive::seed_drive,
             source::{Image, Selector, Source},
         },
@@ -217,7 +217,7 @@ impl<'a> Planner<'a> {
             {
                 return self.discard(attempt, overdue("waiting to upload the seed", desired.create_timeout));
             }
-            // An upload that SSH fails stays readable in a host's temporary folder, so a seed without secrets goes first.
+            // A failed SSH copy leaves the upload readable on a host, so a seed without secrets tests the route first.
             let is_way_safe = usable.is_some() || !self.upload_needs_ssh(desired, vm)?;
             return self.upload_seed(desired, attempt, vm, is_way_safe);
         };

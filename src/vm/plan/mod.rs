@@ -35,8 +35,7 @@ pub use self::{
 use super::{
     Goal, Record, RecordError,
     ownership::{Ownership, original_of, ownership},
-    record::{Attempt, Discard, Op, Presence, SeedVolume, Stage},
-    spec::hardware::attached_seed,
+    record::{Attempt, Discard, Op, Presence, SeedVolume, Stage, attached_seed},
 };
 use crate::{
     api::{Reason, State},
@@ -94,7 +93,7 @@ impl<'a> Planner<'a> {
         Continue(&need(self.observed.inventory.as_ref(), || Query::Inventory)?.inventory)
     }
 
-    /// The inventory, for a conclusion from what it lacks. A host without quorum lists an old state.
+    /// The inventory, provided that its host has quorum. One without quorum lists an old state.
     fn current_inventory(&self) -> Flow<&'a Inventory> {
         let inventory = self.inventory()?;
         or_wait(inventory.check_quorum().map_err(State::from))?;
@@ -103,6 +102,8 @@ impl<'a> Planner<'a> {
 
     /// Whose the VM is, from a live read. If it is ours, the record first learns what the VM shows.
     fn ownership(&self, attempt: &Attempt) -> Flow<Ownership<'a>> {
+        // A host without quorum may still have the config of a VM that now runs elsewhere.
+        self.current_inventory()?;
         let (_, sighting) = need(self.observed.vm.as_ref(), || Query::Vm(attempt.at.clone()))?;
         if let Some(original) = original_of(self.record, sighting) {
             return self.refuse_copy(attempt, original);

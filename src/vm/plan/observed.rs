@@ -62,8 +62,8 @@ impl Observed {
         };
     }
 
-    /// Drops a proof of ownership that is no longer live. What was read after it stays, so that reading it again is
-    /// the last thing before the call, however slow Proxmox is.
+    /// Forgets an ownership read that is too old. The other reads stay, so that ownership is read last before the call,
+    /// however slow Proxmox is.
     pub fn forget_if_old(&mut self, now: Timestamp) {
         self.vm.take_if(|(at, _)| between(*at, now) > LIVE_FOR);
     }

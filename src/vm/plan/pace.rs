@@ -10,6 +10,7 @@ use crate::{
     api::{Reason, State},
     proxmox::Vmid,
     time::{after, back_off},
+    vm::Record,
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -43,6 +44,10 @@ pub struct Retry {
 }
 
 impl Pace {
+    pub(crate) fn has_proved(&self, record: &Record) -> bool {
+        record.vm.as_ref().is_some_and(|attempt| self.proved == Some((record.uuid, attempt.at.vmid)))
+    }
+
     pub fn retry_later(&mut self, state: State, now: Timestamp) {
         let count = self.retry.as_ref().map_or(0, |retry| retry.count).saturating_add(1);
         let is_refused = state.reason == Reason::InvalidConfiguration;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Call, Flow, LATER, Last, Planner, SOON, Step, locked, params, rest};
+use super::{Call, Flow, LATER, Last, Planner, SOON, Step, locked, rest};
 use crate::{
     api::{Reason, State},
     datacenter::Vm,
@@ -61,9 +61,6 @@ impl Planner<'_> {
         {
             return self.booted(attempt, vm);
         }
-        if !is_hibernated {
-            self.try_out_quorum(vm)?;
-        }
         if is_running {
             self.shut_down(attempt, vm)?;
             return self.force_stop(attempt, vm);
@@ -74,15 +71,6 @@ impl Planner<'_> {
         let is_unrelated = |storage: &String| !vm.config.disk_storages().contains(storage);
         let strays = attempt.stray_disks && !attempt.failed_storage.as_ref().is_some_and(is_unrelated);
         self.call(Op::Destroy, Call::Destroy { vm: vm.at.clone(), strays })
-    }
-
-    /// Where quorum is only a guess, a harmless change comes first. Without quorum that fails, whereas a stop works,
-    /// and a destroy frees the disks before it fails.
-    fn try_out_quorum(&self, vm: &Vm) -> Flow {
-        if vm.config.flag("onboot") && self.inventory()?.is_quorum_guessed() {
-            return self.configure(Op::Edit, vm, params([("onboot", "0")]));
-        }
-        Continue(())
     }
 
     fn shut_down(&self, attempt: &Attempt, vm: &Vm) -> Flow {

@@ -204,8 +204,9 @@ pub fn conclude(
     if let Some(field) = refused {
         return Some(State::invalid(format!("{field}: Proxmox refuses it. {error}")));
     }
+    let is_outage = error.is_outage();
     let mut state = State::from(error);
-    if state.reason == Reason::ProxmoxError {
+    if state.reason == Reason::ProxmoxError && !is_outage {
         state.reason = match goal {
             Goal::Exist(..) if attempt.discard.is_some() => Reason::VMCreateFailed,
             Goal::Exist(..) if attempt.boot.is_none() => Reason::VMCreating,
@@ -248,7 +249,7 @@ fn refused_field(goal: Goal<'_>, attempt: &Attempt, op: &Op, error: &Error) -> O
     Some(match (op, parameter.trim_end_matches(|c: char| c.is_ascii_digit())) {
         (Op::Upload(_) | Op::DeleteSeed(_) | Op::Edit, _) => return None,
         (Op::Download, _) => "source.image",
-        (_, "cpu") => "cpu.model",
+        (_, "cpu") => "cpu.type",
         (_, "cores" | "sockets") => "cpu",
         (_, "machine") => "machineType",
         (_, "bios" | "efidisk") => "firmware",

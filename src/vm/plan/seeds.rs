@@ -10,8 +10,8 @@ use crate::{
     vm::{
         Desired,
         placement::storage::{self, Purpose},
-        record::{Attempt, Op, SeedVolume},
-        spec::{desired::hostname, hardware::attached_seed},
+        record::{Attempt, Op, SeedVolume, attached_seed},
+        spec::desired::hostname,
     },
 };
 

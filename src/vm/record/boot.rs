@@ -76,7 +76,7 @@ impl Boot {
         !(self.verdict().is_final() || self.accepted || (node_decides && desired.has_node()))
     }
 
-    /// The address that the machine has died of losing, if it has.
+    /// The lost DHCP address, if its loss has failed the machine.
     pub(crate) fn fatally_lost_address(&self) -> Option<IpAddr> {
         self.lost_address.as_ref().filter(|lost| lost.is_fatal).map(|lost| lost.address)
     }

@@ -16,7 +16,7 @@ pub use self::{
     attempt::{Attempt, Discard, Origin, Stage},
     boot::{Boot, LostAddress},
     request::{Op, Request},
-    seeds::{SeedVolume, Seeds},
+    seeds::{SeedVolume, Seeds, attached_seed},
 };
 pub use crate::datacenter::{Presence, Seen, Share};
 use crate::{datacenter::Reservation, proxmox::Host};

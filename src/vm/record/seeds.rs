@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::is_default;
-use crate::proxmox::{Host, Vmid, Volid};
+use crate::proxmox::{Host, VmConfig, Vmid, Volid};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -67,4 +67,10 @@ impl SeedVolume {
     pub fn has_secrets(&self) -> bool {
         !self.volume.as_str().ends_with(Self::CLEAN)
     }
+}
+
+/// The drive that holds a seed of the machine `uuid`, and that seed.
+pub fn attached_seed(config: &VmConfig, uuid: Uuid) -> Option<(String, Volid)> {
+    let volumes = config.drives().into_iter().filter_map(|drive| Some((drive.key.clone(), drive.volume()?)));
+    volumes.into_iter().find(|(_, volume)| SeedVolume::owner_of(volume) == Some(uuid))
 }

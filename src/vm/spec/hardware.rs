@@ -16,7 +16,6 @@ use crate::{
     },
     datacenter::Vm,
     proxmox::{Params, Properties, VmConfig, Volid},
-    vm::record::SeedVolume,
 };
 
 const EMPTY_CD: &str = "none,media=cdrom";
@@ -245,12 +244,6 @@ pub fn mapped_devices(config: &VmConfig) -> impl Iterator<Item = String> {
 pub fn retagged(config: &VmConfig, old: &[String], new: &[String]) -> String {
     let kept = config.tags().into_iter().filter(|tag| !old.contains(&tag.to_ascii_lowercase()));
     kept.chain(new.iter().cloned()).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(";")
-}
-
-/// The drive that holds a seed of the machine `uuid`, and that seed.
-pub fn attached_seed(config: &VmConfig, uuid: Uuid) -> Option<(String, Volid)> {
-    let volumes = config.drives().into_iter().filter_map(|drive| Some((drive.key.clone(), drive.volume()?)));
-    volumes.into_iter().find(|(_, volume)| SeedVolume::owner_of(volume) == Some(uuid))
 }
 
 pub(super) fn has_virtio_scsi(config: &VmConfig) -> bool {

@@ -2,7 +2,7 @@
 
 use capve::api::PveCluster;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use pve_sim::{TOKEN_ID, TOKEN_SECRET, Token, Version, World};
+use pve_sim::{Fault, Rule, TOKEN_ID, TOKEN_SECRET, Token, Version, World};
 use serde_json::json;
 
 use super::{cluster, cluster_in};
@@ -54,7 +54,8 @@ async fn a_missing_privilege_is_named_with_its_path_and_needs_only_to_be_granted
 async fn a_proxmox_that_hangs_holds_up_no_other() {
     let rig = cluster();
     // One simulator plays both, and its certificate would give that away.
-    rig.intercept(|sent| sent.path.ends_with("/certificates/info").then_some(Mishap::Forbidden));
+    rig.sim
+        .inject(Rule::on("GET", "/nodes/*/certificates/info"), Fault::refuse(403, "Permission check failed"));
     rig.add_cluster("slow/c", json!({}));
     rig.kube.patch::<Secret>("slow/pve", json!({"data": {"url": ByteString("https://slow.test".into())}}));
     rig.add_machine("slow/c", "slow/first", template());

@@ -99,26 +99,29 @@ async fn cluster_says(rig: &Rig, reason: &str, words: &str) {
 
 #[tokio::test(start_paused = true)]
 async fn one_that_serves_but_cannot_be_managed_is_not_ready_and_not_replaced() {
-    for (status, refusal, reason, words) in [
+    let forbidden = "Permission check failed (/vms/100, VM.GuestAgent.Unrestricted)";
+    let page = |status| Fault::ProxyPage { status, forwarded: false };
+    for (refusal, reason, words) in [
+        (Fault::refuse(403, forbidden), "PermissionDenied", "Unrestricted"),
+        (Fault::refuse(596, "Broken pipe"), "LoadBalancerUnmanageable", "does not run in the guest"),
         (
-            403,
-            "Permission check failed (/vms/100, VM.GuestAgent.Unrestricted)",
-            "PermissionDenied",
-            "Unrestricted",
+            Fault::refuse(500, "QEMU guest agent is not running"),
+            "LoadBalancerUnmanageable",
+            "accepts connections",
         ),
-        (596, "Broken pipe", "LoadBalancerUnmanageable", "does not run in the guest"),
-        (500, "QEMU guest agent is not running", "LoadBalancerUnmanageable", "accepts connections"),
+        (page(403), "LoadBalancerUnmanageable", "reverse proxy"),
+        (page(502), "LoadBalancerUnmanageable", "reverse proxy"),
     ] {
         let rig = balanced();
         rig.settle().await;
-        rig.sim.inject(Rule::on("POST", "/nodes/*/qemu/*/agent/exec"), Fault::refuse(status, refusal));
+        rig.sim.inject(Rule::on("POST", "/nodes/*/qemu/*/agent/exec"), refusal.clone());
         cluster_says(&rig, reason, words).await;
         rig.run_for(mins(10)).await;
         cluster_says(&rig, reason, words).await;
 
         rig.sim.clear_faults();
         rig.settle().await;
-        assert_eq!((rig.vms_made("c-lb"), failures(&rig)), (1, Vec::new()), "{refusal}");
+        assert_eq!((rig.vms_made("c-lb"), failures(&rig)), (1, Vec::new()), "{refusal:?}");
     }
 }
 

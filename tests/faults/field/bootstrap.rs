@@ -164,6 +164,11 @@ async fn a_seed_whose_secrets_cannot_be_removed_is_named() {
             rig.events("m").iter().any(|event| event.reason == "SeedNotRemoved" && event.kind == "Warning")
         );
 
+        let vmid = rig.vm("m").unwrap().vmid;
+        rig.sim.stop_vm(vmid).unwrap();
+        rig.says(mins(2), "m", "VMStopped", &[&seed, "still holds the bootstrap secrets"]).await;
+
+        rig.sim.start_vm(vmid).unwrap();
         rig.sim.clear_faults();
         rig.settle().await;
         assert_eq!(rig.message("m"), "");

@@ -1,7 +1,7 @@
 //! Copies of a PveMachine and of its VM. A record proves nothing alone, and a seed that another's VM needs stays.
 
 use capve::api::{PveMachine, RECORD_ANNOTATION};
-use pve_sim::{Script, VmSpec};
+use pve_sim::{Fault, Rule, Script, VmSpec};
 use serde_json::json;
 
 use super::{cluster, cluster_in};
@@ -29,6 +29,28 @@ async fn a_copy_in_another_namespace_is_never_ready_and_takes_nothing_along() {
     rig.settle().await;
     assert_eq!((rig.vm("m"), rig.seeds()), (Some(vm.clone()), seeds));
     rig.sim.reboot_vm(vm.vmid).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_whose_vm_cannot_be_read_shows_nothing_of_the_original() {
+    let rig = cluster();
+    rig.settled("m", template()).await;
+    // The copy has no Machine, so no pass gets as far as Proxmox.
+    rig.copy_machine("m", "copy", |_| {}).unwrap();
+    rig.says(mins(1), "copy", "WaitingForOwner", &[]).await;
+    let status = rig.machine("copy").unwrap().status.unwrap();
+    assert_eq!((status.initialization, status.vm), (None, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stranger_s_vm_that_cannot_be_read_holds_up_no_seed() {
+    let mut world = world();
+    world.vms.push(VmSpec::vm(100, "pve2", "bystander", "shared"));
+    let rig = cluster_in(world, json!({}));
+    rig.sim.inject(Rule::on("GET", "/nodes/pve2/**"), Fault::LoseReply);
+    rig.settled("m", json!({"hosts": ["pve1"]})).await;
+    assert_eq!(rig.seeds().len(), 1);
+    rig.finish().await;
 }
 
 #[tokio::test(start_paused = true)]

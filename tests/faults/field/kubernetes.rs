@@ -55,3 +55,28 @@ async fn a_pool_shows_the_refusal() {
     rig.stop_intercepting();
     rig.finish().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_is_ready_stays_so() {
+    let rig = cluster();
+    rig.add_pool("c", "p", 1, template());
+    rig.settle().await;
+    rig.intercept(|sent| {
+        (!sent.is_write() && sent.path.ends_with("/pvemachines")).then_some(Mishap::Forbidden)
+    });
+    rig.restart();
+    let ready = |rig: &Rig| rig.condition::<PveMachinePool>("p", "Ready").unwrap();
+    rig.run_until(mins(1), |rig| ready(rig).message.contains("KubernetesError")).await;
+    assert_eq!(ready(&rig).status, "True");
+}
+
+#[tokio::test(start_paused = true)]
+async fn abandoning_a_vm_is_not_offered_as_the_mend() {
+    let rig = cluster();
+    rig.settled("m", template()).await;
+    forbid(&rig, "/secrets/");
+    rig.restart();
+    rig.delete_machine("m");
+    rig.says(mins(1), "m", "KubernetesError", &["403"]).await;
+    assert!(!rig.message("m").contains("abandon"), "{}", rig.message("m"));
+}

@@ -5,7 +5,7 @@ use capve::{
     capi::Machine,
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use pve_sim::{Fault, Gate, PciMapping, VmSpec};
+use pve_sim::{Fault, Gate, PciMapping, Rule, VmSpec};
 use serde_json::json;
 
 use super::{clones, cluster, cluster_in};
@@ -127,9 +127,13 @@ async fn workers_do_not_pile_up_on_a_host_that_is_in_no_failure_domain() {
 #[tokio::test(start_paused = true)]
 async fn two_spellings_of_one_proxmox_share_its_room() {
     let rig = cluster_in(world(), json!({"hosts": ["pve1"]}));
+    // One failure to tell which Proxmox it is must not be the last word.
+    let certificates = Rule::on("GET", "/nodes/*/certificates/info").nth(1);
+    rig.sim.inject(certificates, Fault::refuse(500, "ipcc_send_rec[1] failed: Connection refused"));
     rig.add_cluster("other/c", json!({"hosts": ["pve1"]}));
     let url = ByteString("https://proxmox.example:8006".into());
     rig.kube.patch::<Secret>("other/pve", json!({"data": {"url": url}}));
+    rig.run_for(secs(30)).await;
     for (cluster, name) in [("c", "m"), ("other/c", "other/m")] {
         rig.add_machine(cluster, name, json!({"memory": {"size": "40Gi"}}));
     }

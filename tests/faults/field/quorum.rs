@@ -18,6 +18,12 @@ fn two_hosts(qdevice: bool) -> World {
     World { qdevice, timings: world().timings, ..World::homelab_of(Version::V9, 2) }
 }
 
+/// The writes so far, without the request that only asks for the quorum.
+fn write_count(rig: &Rig) -> usize {
+    let calls = rig.sim.calls();
+    rig.sim.write_count() - calls.iter().filter(|call| call.param("archive") == Some("-")).count()
+}
+
 async fn proxmox_is(rig: &Rig, reason: &str, words: &str) {
     rig.run_until(mins(1), |rig| {
         let condition = rig.condition::<PveCluster>("c", "ProxmoxAvailable");
@@ -32,7 +38,7 @@ async fn nothing_is_written_to_a_host_that_is_cut_off() {
         let rig = with_token(world(), may_ask);
         let vm = rig.settled("m", json!({"hosts": ["pve1"], "storage": "local-lvm"})).await;
         rig.sim.cut_off("pve1").unwrap();
-        let writes = rig.sim.write_count();
+        let writes = write_count(&rig);
         rig.delete_machine("m");
         rig.add_machine("c", "new", template());
         rig.run_for(mins(20)).await;
@@ -40,7 +46,7 @@ async fn nothing_is_written_to_a_host_that_is_cut_off() {
             assert!(rig.message(machine).contains("no quorum"), "{}", rig.message(machine));
         }
         proxmox_is(&rig, "ProxmoxError", "no quorum").await;
-        assert_eq!((rig.sim.write_count(), rig.vm("m")), (writes, Some(vm)));
+        assert_eq!((write_count(&rig), rig.vm("m")), (writes, Some(vm)));
 
         rig.sim.mend_network();
         rig.finish().await;
@@ -96,10 +102,41 @@ async fn with_a_qdevice_one_host_of_two_goes_on() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn without_a_qdevice_one_host_of_two_keeps_its_vms_whole() {
+async fn one_host_of_three_goes_on_once_it_expects_one_vote() {
     for may_ask in [true, false] {
+        let rig = with_token(world(), may_ask);
+        rig.sim.host_off("pve2").unwrap();
+        rig.sim.host_off("pve3").unwrap();
+        proxmox_is(&rig, "ProxmoxError", "no quorum").await;
+        rig.sim.expect_votes(1);
+        rig.settled("m", template()).await;
+        proxmox_is(&rig, "Available", "offline: pve2, pve3").await;
+        rig.finish().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_vm_that_is_stopped_in_the_view_of_a_host_without_quorum_is_not_believed() {
+    let rig = cluster();
+    let vm = rig.settled("m", json!({"hosts": ["pve1"]})).await;
+    rig.sim.cut_off("pve1").unwrap();
+    proxmox_is(&rig, "ProxmoxError", "no quorum").await;
+    rig.sim.stop_vm(vm.vmid).unwrap();
+    assert!(!rig.try_run_until(mins(5), |rig| !rig.is_ready("m")).await);
+
+    rig.sim.mend_network();
+    rig.says(mins(1), "m", "VMStopped", &[]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_qdevice_one_host_of_two_keeps_its_vms_whole() {
+    for (may_ask, is_running) in [(true, true), (false, true), (false, false)] {
         let rig = with_token(two_hosts(false), may_ask);
-        let vm = rig.settled("m", json!({"hosts": ["pve1"], "storage": "local-lvm"})).await;
+        let vmid = rig.settled("m", json!({"hosts": ["pve1"], "storage": "local-lvm"})).await.vmid;
+        if !is_running {
+            rig.sim.stop_vm(vmid).unwrap();
+        }
+        let vm = rig.vm("m").unwrap();
         let volumes = rig.sim.volumes().len();
         rig.sim.host_off("pve2").unwrap();
         rig.run_for(secs(30)).await;
@@ -107,9 +144,7 @@ async fn without_a_qdevice_one_host_of_two_keeps_its_vms_whole() {
         rig.run_for(mins(10)).await;
         assert!(rig.message("m").contains("no quorum"), "{}", rig.message("m"));
         assert_eq!((rig.vm("m"), rig.sim.volumes().len()), (Some(vm), volumes));
-        if may_ask {
-            proxmox_is(&rig, "ProxmoxError", "no quorum").await;
-        }
+        proxmox_is(&rig, "ProxmoxError", "no quorum").await;
 
         rig.sim.host_on("pve2").unwrap();
         rig.finish().await;
@@ -138,17 +173,21 @@ async fn quorum_that_is_lost_as_a_call_arrives_costs_no_vm() {
 
 #[tokio::test(start_paused = true)]
 async fn no_clone_is_aimed_at_a_host_that_has_just_died() {
-    let rig = cluster_in(world(), json!({"hosts": ["pve2", "pve3"]}));
-    let (sim, mut has_struck) = (rig.sim.clone(), false);
-    rig.sim.inject_with(move |call| {
-        if call.path.ends_with("/nextid") && !std::mem::replace(&mut has_struck, true) {
-            sim.host_off("pve2").unwrap();
-        }
-        None
-    });
-    rig.add_machine("c", "m", template());
-    assert_eq!((&*rig.ready_vm("m").await.host, rig.vms_made("m")), ("pve3", 1));
-    assert_eq!(rig.record("m").unwrap().failures.unwrap().hosts, ["pve2".into()]);
+    let mut given_up = Vec::new();
+    for (dead, alive) in [("pve2", "pve3"), ("pve3", "pve2")] {
+        let rig = cluster_in(world(), json!({"hosts": ["pve2", "pve3"]}));
+        let (sim, mut has_struck) = (rig.sim.clone(), false);
+        rig.sim.inject_with(move |call| {
+            if call.path.ends_with("/nextid") && !std::mem::replace(&mut has_struck, true) {
+                sim.host_off(dead).unwrap();
+            }
+            None
+        });
+        rig.add_machine("c", "m", template());
+        assert_eq!((&*rig.ready_vm("m").await.host, rig.vms_made("m")), (alive, 1));
+        given_up.extend(rig.record("m").unwrap().failures.map(|failures| failures.hosts));
+    }
+    assert_eq!(given_up.len(), 1, "placement chose the dead host in one of the two runs");
 }
 
 #[tokio::test(start_paused = true)]

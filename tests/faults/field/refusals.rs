@@ -68,8 +68,8 @@ async fn a_config_that_changes_under_a_call_costs_no_new_clone() {
 #[tokio::test(start_paused = true)]
 async fn a_value_that_proxmox_refuses_is_named_and_not_cloned_for_again() {
     for (spec, words, most_vms) in [
-        (json!({"cpu": {"model": "Skylake"}}), ["cpu.model", "'Skylake' is not defined"], 1),
-        (json!({"cpu": {"model": "custom-fast"}}), ["cpu.model", "'fast' not found"], 1),
+        (json!({"cpu": {"type": "Skylake"}}), ["cpu.type", "'Skylake' is not defined"], 1),
+        (json!({"cpu": {"type": "custom-fast"}}), ["cpu.type", "'fast' not found"], 1),
         (json!({"machineType": "q35-9"}), ["machineType", "invalid format"], 1),
         // Another host might have a newer QEMU.
         (json!({"machineType": "pc-q35-99.0"}), ["machineType", "too old"], 3),
@@ -92,7 +92,7 @@ async fn a_value_that_proxmox_refuses_is_named_and_not_cloned_for_again() {
 async fn a_custom_cpu_model_names_the_privilege_that_it_takes() {
     let rig = cluster_in(World { cpu_models: vec!["fast".into()], ..world() }, json!({}));
     rig.sim.revoke(TOKEN_ID, "Mapping.Use").unwrap();
-    rig.add_machine("c", "m", json!({"cpu": {"model": "custom-fast"}}));
+    rig.add_machine("c", "m", json!({"cpu": {"type": "custom-fast"}}));
     let words = ["Mapping.Use on /mapping/cpu/fast", "custom CPU models", "acl modify /mapping/cpu/fast "];
     rig.says(mins(1), "m", "PermissionDenied", &words).await;
 

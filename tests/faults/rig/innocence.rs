@@ -1,6 +1,6 @@
 //! The invariant that a healthy guest is never condemned. It goes by what the guest did, not by what capve saw.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use capve::{
     api::PveMachine,
@@ -14,7 +14,25 @@ use super::{Rig, json::Meta, secs, store::Revision};
 const RACE: Duration = secs(15);
 
 impl Rig {
-    pub(super) fn see_condemnation(&self, Revision { key, object, .. }: &Revision) {
+    pub(super) fn see_condemnation(&self, revision: &Revision) {
+        self.see_machine_condemned(revision);
+        self.see_balancer_condemned(revision);
+    }
+
+    /// A load balancer has no Node. It is healthy while its port accepts connections.
+    fn see_balancer_condemned(&self, Revision { key, object, .. }: &Revision) {
+        let failures = object["status"]["recentFailures"].items().iter();
+        for failure in failures.filter(|failure| failure["reason"] == "LoadBalancerNotServing") {
+            let entry = format!("{} {failure}", key.id);
+            let is_new = self.referee.lock().condemned.insert(entry, Instant::now()).is_none();
+            let host = object["spec"]["controlPlaneEndpoint"]["host"].text().parse();
+            if is_new && host.is_ok_and(|ip| self.is_listening(SocketAddr::new(ip, 6443))) {
+                self.referee.lock().object(format!("a healthy guest is never condemned: {}-lb is", key.id));
+            }
+        }
+    }
+
+    fn see_machine_condemned(&self, Revision { key, object, .. }: &Revision) {
         let is_failed = key.is::<PveMachine>() && object.condition("Ready")["reason"] == "BootstrapFailed";
         let is_marked = key.is::<Machine>() && object.annotation(REMEDIATE_ANNOTATION).is_some();
         let Some(record) = (is_failed || is_marked).then(|| self.record(&key.id)).flatten() else { return };

@@ -114,7 +114,12 @@ impl Rig {
         let is_used =
             |volid: &str| vms.iter().flat_map(|vm| vm.config.values()).any(|value| value.contains(volid));
         // A destroy that cannot free a disk only warns, and no token of ours may free it afterwards.
-        let is_warned_of = |volid: &str| self.events.lock().iter().any(|event| event.note.contains(volid));
+        let is_warned_of = |volid: &str| {
+            self.events
+                .lock()
+                .iter()
+                .any(|event| event.reason == "ProxmoxWarning" && event.note.contains(volid))
+        };
         // A downloaded image is kept for the next machine.
         let volume = self.sim.volumes().into_iter().find(|volume| match volume.content.as_str() {
             "images" => !is_used(&volume.volid) && !is_warned_of(&volume.volid),

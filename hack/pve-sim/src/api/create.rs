@@ -56,8 +56,10 @@ fn check(request: &Request, state: &State, options: &Config) -> ApiResult<()> {
     if request.flag("ha-managed") {
         caller.need("/", &["Sys.Console"])?;
     }
-    if request.get("archive").is_some() {
-        fail!("pve-sim does not restore archives");
+    match request.get("archive") {
+        Some("-") => fail!("pipe requires cli environment"),
+        Some(_) => fail!("pve-sim does not restore archives"),
+        None => {}
     }
     for (key, value) in options {
         caller.need_for_option(vmid, pool, key, value)?;

@@ -57,6 +57,8 @@ pub(crate) struct State {
     pub timings: Timings,
     /// No host has quorum, however many are on.
     pub quorum_withheld: bool,
+    /// What `pvecm expected` has set, in place of the votes of the whole cluster.
+    pub expected_votes: Option<usize>,
     pub qdevice: bool,
     pub ha: Option<Ha>,
     /// Root can log in from each host to the others.
@@ -103,6 +105,7 @@ impl State {
             version: world.version,
             timings: world.timings,
             quorum_withheld: false,
+            expected_votes: None,
             qdevice: world.qdevice,
             ha: world.ha,
             ssh_works: true,

@@ -57,7 +57,8 @@ impl State {
         let is_joined = self.hosts.get(host).is_some_and(|host| host.lost_since().is_none());
         let votes = self.hosts.keys().filter(|other| self.reaches(host, other)).count()
             + usize::from(self.qdevice && is_joined);
-        !self.quorum_withheld && 2 * votes > self.hosts.len() + usize::from(self.qdevice)
+        let expected = self.expected_votes.unwrap_or(self.hosts.len() + usize::from(self.qdevice));
+        !self.quorum_withheld && 2 * votes > expected
     }
 
     /// The check that a few calls make before they do anything.

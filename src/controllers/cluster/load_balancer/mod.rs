@@ -53,7 +53,7 @@ impl From<State> for Report {
 /// A load balancer that has been given up.
 pub struct Failure {
     pub entry: RecentFailure,
-    /// An entry for this machine from this time on is about this very VM.
+    /// Entries with this machine's name from this time on are about this VM, so it is not listed twice.
     pub since: Timestamp,
     /// It is to be removed, once the failure is listed.
     pub replace: bool,

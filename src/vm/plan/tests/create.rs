@@ -164,7 +164,11 @@ fn a_configured_vm_gets_its_seed() {
                 "call resize *21474836480*",
             ),
             ("there is no seed", |_| {}, "call upload *-100-1.iso*"),
-            ("the seed would travel by SSH", |s| s.observed.needs_ssh = Some(true), "call upload *-clean.iso*"),
+            (
+                "the seed would travel by SSH",
+                |s| s.observed.needs_ssh = Some(true),
+                "call upload *-clean.iso*",
+            ),
             (
                 "the data has gone",
                 |s| s.inputs.data = Err(Reason::BootstrapDataInvalid.into()),
