@@ -119,12 +119,13 @@ impl Client {
     }
 
     pub(super) async fn call_for_page<T: DeserializeOwned>(&self, request: Request) -> Result<Envelope<T>> {
-        decode(&request, &self.fetch(&request).await?)
+        // Boxed, since every caller's future would otherwise hold the whole exchange, and overflow a debug build's stack.
+        decode(&request, &Box::pin(self.fetch(&request)).await?)
     }
 
     /// Makes the call once, to one URL, without waiting for a turn or asking for quorum.
     pub(super) async fn call_at<T: DeserializeOwned>(&self, url: usize, request: &Request) -> Result<T> {
-        Ok(decode(request, &self.send(url, request).await?)?.data)
+        Ok(decode(request, &Box::pin(self.send(url, request)).await?)?.data)
     }
 
     async fn fetch(&self, request: &Request) -> Result<Bytes> {

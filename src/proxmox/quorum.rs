@@ -21,7 +21,8 @@ const LAST_VMID: u32 = 999_999_999;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Quorum {
-    /// Proxmox was not asked.
+    /// Proxmox was not asked, or the token may not ask and the host is in touch with exactly half of the cluster.
+    /// A QDevice then decides.
     #[default]
     Unknown,
     Held,
@@ -41,6 +42,7 @@ pub(super) struct Standing {
 #[derive(Default)]
 pub(super) struct Standings {
     by_url: Memo<usize, Result<Standing>>,
+    from_refusals: Memo<usize, Result<Quorum>>,
     refused_at: Mutex<Option<Instant>>,
     /// The host that was asked last had no quorum.
     was_lost: AtomicBool,
@@ -79,22 +81,28 @@ impl Standing {
         }
     }
 
-    /// From `/nodes`, as if each host had one vote. Short of a majority the quorum is unknown, since a QDevice or
-    /// weighted votes may give it. A host that is `unknown` is a member that sends no samples.
+    /// From `/nodes`, as if each host had one vote. A host that is `unknown` is a member that sends no samples.
     fn counted(rows: &[Row]) -> Self {
         let absent = hosts_where(rows, |row| row.status.as_deref() == Some("offline"));
-        let is_majority = absent.is_empty() || 2 * absent.len() < rows.len();
-        Self { quorum: if is_majority { Quorum::Held } else { Quorum::Unknown }, absent, host: None }
+        let quorum = match (2 * absent.len()).cmp(&rows.len()) {
+            std::cmp::Ordering::Less => Quorum::Held,
+            std::cmp::Ordering::Equal => Quorum::Unknown,
+            std::cmp::Ordering::Greater => Quorum::Lost,
+        };
+        Self { quorum, absent, host: None }
     }
 
-    fn refusal(&self) -> Error {
+    fn unless_lost(&self) -> Result<Quorum> {
+        if self.quorum != Quorum::Lost {
+            return Ok(self.quorum);
+        }
         let absent = self.absent.iter().map(Host::as_str).collect::<Vec<_>>().join(", ");
         let message = match &self.host {
             Some(host) if absent.is_empty() => format!("no quorum on {host}; see `pvecm status` there"),
             Some(host) => format!("no quorum on {host}, which has lost {absent}; see `pvecm status` there"),
             None => format!("no quorum: {absent} offline; see `pvecm status`"),
         };
-        Error::new(ErrorKind::NoQuorum, message)
+        Err(Error::new(ErrorKind::NoQuorum, message))
     }
 }
 
@@ -115,13 +123,16 @@ impl Client {
         let standings = &self.shared.standings;
         let may_ask = standings.refused_at.lock().is_none_or(|at| at.elapsed() >= REFUSAL_TTL);
         let told = if may_ask { self.rows(url, "/cluster/status").await? } else { None };
-        let mut standing = match told {
+        let standing = match told {
             Some(rows) => Standing::told(&rows),
-            None => Standing::counted(&self.rows(url, "/nodes").await?.unwrap_or_default()),
+            None => match Standing::counted(&self.rows(url, "/nodes").await?.unwrap_or_default()) {
+                // Weighted votes, or `pvecm expected`, give quorum to fewer than half of the hosts.
+                minority if minority.quorum == Quorum::Lost => {
+                    Standing { quorum: self.quorum_from_refusal(url).await?, ..minority }
+                }
+                standing => standing,
+            },
         };
-        if standing.quorum == Quorum::Unknown {
-            standing.quorum = self.quorum_from_refusal(url).await?;
-        }
         standings.was_lost.store(standing.quorum == Quorum::Lost, Relaxed);
         Ok(standing)
     }
@@ -145,29 +156,36 @@ impl Client {
     async fn quorum_from_refusal(&self, url: usize) -> Result<Quorum> {
         let request = Request::post("/nodes/{node}/qemu").host(&Host::answering());
         let request = request.param("vmid", LAST_VMID).param("archive", "-");
-        match self.call_at::<IgnoredAny>(url, &request).await {
-            Err(error) if error.kind == ErrorKind::NoQuorum => Ok(Quorum::Lost),
-            Err(error) if error.is_outage() => Err(before_any_write(error)),
-            _ => Ok(Quorum::Held),
-        }
+        let ask = async {
+            match self.call_at::<IgnoredAny>(url, &request).await {
+                Err(error) if error.kind == ErrorKind::NoQuorum => Ok(Quorum::Lost),
+                Err(error) if error.is_outage() => Err(before_any_write(error)),
+                _ => Ok(Quorum::Held),
+            }
+        };
+        self.shared.standings.from_refusals.get(url, |_| STANDING_TTL, ask).await
     }
 
     /// Fails unless the host behind `url` has quorum, and `host` shares it. A host that corosync has lost may still
     /// take forwarded calls over another network.
-    pub(super) async fn admit(&self, url: usize, host: Option<&Host>) -> Result<Quorum> {
-        let standing = self.standing(url).await?;
+    pub(super) async fn admit(&self, url: usize, host: Option<&Host>) -> Result<()> {
+        let mut standing = self.standing(url).await?;
+        // A tie is settled only here, so that an idle manager beside a QDevice sends nothing but reads.
+        if standing.quorum == Quorum::Unknown {
+            standing.quorum = self.quorum_from_refusal(url).await?;
+        }
+        standing.unless_lost()?;
         match host.filter(|host| standing.absent.contains(*host)) {
-            _ if standing.quorum == Quorum::Lost => Err(standing.refusal()),
             Some(host) => Err(Error::new(
                 ErrorKind::HostUnreachable,
                 format!("host {host} is offline, or cut off from the rest of the cluster"),
             )),
-            None => Ok(standing.quorum),
+            None => Ok(()),
         }
     }
 
     /// Finds a URL whose host has quorum, and prefers it from now on. Fails if there is none.
-    pub(crate) async fn require_quorum(&self) -> Result<Quorum> {
+    pub(crate) async fn require_quorum(&self) -> Result<()> {
         let urls = self.shared.urls.in_order();
         self.first_to_take(urls, |url| async move { self.admit(url, None).await.map(Ok) }).await
     }
@@ -179,7 +197,8 @@ impl Client {
             return Ok(Quorum::Unknown);
         }
         self.forget_standing(self.shared.urls.preferred());
-        match self.require_quorum().await {
+        let ask = |url| async move { self.standing(url).await?.unless_lost().map(Ok) };
+        match self.first_to_take(self.shared.urls.in_order(), ask).await {
             Err(error) if error.kind == ErrorKind::NoQuorum => Ok(Quorum::Lost),
             quorum => quorum,
         }
@@ -187,6 +206,7 @@ impl Client {
 
     pub(super) fn forget_standing(&self, url: usize) {
         self.shared.standings.by_url.forget(&url);
+        self.shared.standings.from_refusals.forget(&url);
     }
 }
 
@@ -197,7 +217,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_count_settles_only_a_majority() {
+    fn a_count_finds_a_majority_a_tie_or_a_minority() {
         let counted = |statuses: &[&str]| {
             let row = |(n, status)| json!({"type": "node", "node": format!("pve{n}"), "status": status});
             let rows: Vec<Row> = from_value(statuses.iter().enumerate().map(row).collect()).unwrap();
@@ -205,7 +225,7 @@ mod tests {
         };
         assert_eq!(counted(&["online", "unknown", "offline"]), Quorum::Held);
         assert_eq!(counted(&["online", "offline"]), Quorum::Unknown);
-        assert_eq!(counted(&["online", "offline", "offline"]), Quorum::Unknown);
+        assert_eq!(counted(&["online", "offline", "offline"]), Quorum::Lost);
     }
 
     #[test]

@@ -209,7 +209,7 @@ async fn one_dead_host_is_only_a_warning() {
 #[tokio::test]
 async fn seeds_that_travel_by_ssh_are_pointed_out_until_each_host_has_its_url() {
     let proxmox = Proxmox::start(&World::homelab(Version::V9)).await;
-    let on = |storage| cluster(json!({}), json!({ "seedStorage": storage }), 1);
+    let on = |storage| cluster(json!({ "seedStorage": storage }), json!({}), 1);
     let says_ssh = |warning: &Value| text(warning, "message").contains("pve2, pve3 travel by root's SSH");
     assert!(!proxmox.findings("warning", &on("shared")).await.iter().any(says_ssh));
     assert!(proxmox.findings("warning", &on("local")).await.iter().any(says_ssh));

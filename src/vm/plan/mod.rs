@@ -157,7 +157,10 @@ impl<'a> Planner<'a> {
 
     /// Makes a call, unless the last one failed too short a while ago.
     fn call<T>(&self, op: Op, call: Call) -> Flow<T> {
-        match self.pace.retry.as_ref().filter(|retry| retry.retry_at > self.now) {
+        // A value that Proxmox refused has no bearing on a deletion.
+        let is_moot =
+            |state: &State| matches!(self.goal, Goal::Gone) && state.reason == Reason::InvalidConfiguration;
+        match self.pace.retry.as_ref().filter(|retry| retry.retry_at > self.now && !is_moot(&retry.state)) {
             Some(retry) => rest(retry.state.clone(), self.until(retry.retry_at)),
             None => Break(Step::Call(op, Box::new(call))),
         }

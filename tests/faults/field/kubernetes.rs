@@ -1,6 +1,9 @@
 //! The management cluster's API server refuses a request in the middle of a pass.
 
-use capve::api::{PveCluster, PveMachinePool};
+use capve::{
+    api::{PveCluster, PveMachinePool},
+    capi::MachinePool,
+};
 use serde_json::json;
 
 use super::{cluster, cluster_in};
@@ -64,7 +67,7 @@ async fn a_pool_that_is_ready_stays_so() {
     rig.intercept(|sent| {
         (!sent.is_write() && sent.path.ends_with("/pvemachines")).then_some(Mishap::Forbidden)
     });
-    rig.restart();
+    rig.kube.patch::<MachinePool>("p", json!({"spec": {"replicas": 2}}));
     let ready = |rig: &Rig| rig.condition::<PveMachinePool>("p", "Ready").unwrap();
     rig.run_until(mins(1), |rig| ready(rig).message.contains("KubernetesError")).await;
     assert_eq!(ready(&rig).status, "True");

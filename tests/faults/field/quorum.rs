@@ -109,9 +109,11 @@ async fn one_host_of_three_goes_on_once_it_expects_one_vote() {
         rig.sim.host_off("pve3").unwrap();
         proxmox_is(&rig, "ProxmoxError", "no quorum").await;
         rig.sim.expect_votes(1);
-        rig.settled("m", template()).await;
+        rig.add_machine("c", "m", template());
+        let vm = rig.ready_vm("m").await;
         proxmox_is(&rig, "Available", "offline: pve2, pve3").await;
-        rig.finish().await;
+        rig.delete_machine("m");
+        rig.run_until(mins(2), |rig| rig.sim.vm(vm.vmid).is_none() && rig.seeds().is_empty()).await;
     }
 }
 
@@ -144,7 +146,9 @@ async fn without_a_qdevice_one_host_of_two_keeps_its_vms_whole() {
         rig.run_for(mins(10)).await;
         assert!(rig.message("m").contains("no quorum"), "{}", rig.message("m"));
         assert_eq!((rig.vm("m"), rig.sim.volumes().len()), (Some(vm), volumes));
-        proxmox_is(&rig, "ProxmoxError", "no quorum").await;
+        if may_ask {
+            proxmox_is(&rig, "ProxmoxError", "no quorum").await;
+        }
 
         rig.sim.host_on("pve2").unwrap();
         rig.finish().await;
@@ -173,21 +177,17 @@ async fn quorum_that_is_lost_as_a_call_arrives_costs_no_vm() {
 
 #[tokio::test(start_paused = true)]
 async fn no_clone_is_aimed_at_a_host_that_has_just_died() {
-    let mut given_up = Vec::new();
-    for (dead, alive) in [("pve2", "pve3"), ("pve3", "pve2")] {
-        let rig = cluster_in(world(), json!({"hosts": ["pve2", "pve3"]}));
-        let (sim, mut has_struck) = (rig.sim.clone(), false);
-        rig.sim.inject_with(move |call| {
-            if call.path.ends_with("/nextid") && !std::mem::replace(&mut has_struck, true) {
-                sim.host_off(dead).unwrap();
-            }
-            None
-        });
-        rig.add_machine("c", "m", template());
-        assert_eq!((&*rig.ready_vm("m").await.host, rig.vms_made("m")), (alive, 1));
-        given_up.extend(rig.record("m").unwrap().failures.map(|failures| failures.hosts));
-    }
-    assert_eq!(given_up.len(), 1, "placement chose the dead host in one of the two runs");
+    let rig = cluster_in(world(), json!({"hosts": ["pve2", "pve3"]}));
+    let (sim, mut has_struck) = (rig.sim.clone(), false);
+    rig.sim.inject_with(move |call| {
+        if call.path.ends_with("/nextid") && !std::mem::replace(&mut has_struck, true) {
+            sim.host_off("pve2").unwrap();
+        }
+        None
+    });
+    rig.add_machine("c", "m", template());
+    rig.says(mins(1), "m", "VMCreateFailed", &["host pve2 does not answer"]).await;
+    assert_eq!((&*rig.ready_vm("m").await.host, rig.vms_made("m")), ("pve3", 1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -76,7 +76,7 @@ fn a_seed_that_is_left_is_deleted_unless_another_vm_has_it() {
         &[
             ("not searched yet", |_| {}, "look SeedUser*"),
             ("no VM has it", |s| s.see_seed_user(None), "call delete_seed *"),
-            ("a copy has it", |s| s.see_seed_user(Some(at("pve2", 500))), "note /vm/seeds/litter*=null"),
+            ("a copy has it", |s| s.see_seed_user(Some(at("pve2", 500))), "note /vm/seeds=null"),
         ],
     );
 }
