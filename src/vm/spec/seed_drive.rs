@@ -57,7 +57,8 @@ mod tests {
         const CD: &str = "none,media=cdrom";
         let (q35, ovmf, virtio) =
             (("machine", "q35,viommu=intel"), ("bios", "ovmf"), ("scsihw", "virtio-scsi-pci"));
-        let cases: [(&[(&str, &str)], &str, bool); 12] = [
+        type Settings<'a> = &'a [(&'a str, &'a str)];
+        let cases: [(Settings, &str, bool); 12] = [
             (&[virtio, ("scsi0", DISK)], "ide2", false),
             (&[virtio, ("scsi0", DISK), ("scsi1", CD)], "scsi1", false),
             (&[virtio, ("scsi0", DISK), ("sata0", CD)], "ide2", false),
