@@ -56,9 +56,12 @@ impl Datacenter {
     pub(crate) async fn seed_user(&self, seed: &SeedSearch) -> Result<Option<VmRef>> {
         let inventory = &self.inventory_within(INVENTORY_AGE).await?.inventory;
         // This VM is looked for wherever it is, and must be readable: it is the original's if the record is a copy.
-        let original =
-            seed.made_for.and_then(|vmid| inventory.vms.get(&vmid)).filter(|row| !row.is_container);
-        let found = self.live_configs(&Vec::from_iter(original.map(|row| row.at.clone()))).await?;
+        // The inventory only says where to begin, since it may be older than the VM.
+        let original = seed.made_for.map(|vmid| match inventory.vms.get(&vmid) {
+            Some(row) => row.at.clone(),
+            None => VmRef { host: seed.host.clone(), vmid },
+        });
+        let found = self.live_configs(original.as_slice()).await?;
         let has_uuid = |vm: &Vm| vm.config.properties("smbios1").get("uuid") == Some(&seed.uuid.to_string());
         if let Some(vm) = found.iter().find(|vm| has_uuid(vm) || discs(vm).contains(&seed.volume)) {
             return Ok(Some(vm.at.clone()));

@@ -88,10 +88,12 @@ pub async fn hold(context: &Context, cluster: &mut PveCluster) -> Result<()> {
 
 pub async fn release(context: &Context, cluster: &PveCluster) -> Result<()> {
     let api = context.api::<Secret>(cluster);
-    match held(&api, cluster).await? {
-        Some(mut secret) => objects::set_finalizer(&api, &mut secret, &finalizer(cluster), false).await,
-        None => Ok(()),
+    let Some(mut secret) = held(&api, cluster).await? else { return Ok(()) };
+    // A request to add the finalizer may still be under way. Adding it here makes that one fail its precondition.
+    if !is_deleting(&secret) {
+        objects::set_finalizer(&api, &mut secret, &finalizer(cluster), true).await?;
     }
+    objects::set_finalizer(&api, &mut secret, &finalizer(cluster), false).await
 }
 
 async fn held(api: &Api<Secret>, cluster: &PveCluster) -> Result<Option<Secret>> {

@@ -19,7 +19,7 @@ pub use self::poll_state::PollState;
 use super::{
     Goal, Record,
     plan::{Call, Conclusion, LATER, Observed, Planner, Rest, Step, conclude},
-    record::{Op, Request},
+    record::{Op, Request, Stage},
 };
 use crate::{
     api::{Reason, State},
@@ -231,6 +231,13 @@ fn left_behind(record: &Record, step: &Step, seen: &Observed) -> Option<String> 
             Some(format!(
                 "a storage of {host} is down, so VM {vmid} is destroyed without a search for disks that its config does \
                  not name. If `pvesm list STORAGE --vmid {vmid}` shows one there, remove it with `pvesm free`"
+            ))
+        }
+        Step::Note(new) if new.vm.is_none() && !attempt.destroyed && attempt.stage >= Stage::Made => {
+            let vmid = attempt.doubt_until.and(Some(attempt.at.vmid))?;
+            Some(format!(
+                "VM {vmid} is gone, but an answer was lost, and with it any warning of a disk that could not be freed. If \
+                 `pvesm list STORAGE --vmid {vmid}` shows one that no VM has, remove it with `pvesm free`"
             ))
         }
         Step::Note(new) => {

@@ -63,7 +63,8 @@ impl<'a> Planner<'a> {
             // Should the lost request still arrive, only one of the two can get the VMID.
             Ownership::Absent if attempt.stage == Stage::Placed => self.make(desired, attempt),
             Ownership::Foreign if attempt.stage == Stage::Placed => self.discard(attempt, Discard::VmidTaken),
-            _ if attempt.stage >= Stage::MayHaveBooted => beyond_repair(
+            // Once it has its seed, a person or a host that powers on may start it unseen.
+            _ if attempt.stage >= Stage::StartRequested => beyond_repair(
                 Reason::VMNotFound,
                 format!("{} was removed, and may have booted before", attempt.at),
             ),

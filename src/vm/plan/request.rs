@@ -178,9 +178,6 @@ pub fn conclude(
             if error.kind == ErrorKind::TaskDied {
                 leave_unknown(attempt, op);
             }
-            // A task that loses quorum cannot remove its stub.
-            let has_vmid = !matches!(error.kind, ErrorKind::VmidTaken | ErrorKind::Busy);
-            attempt.unaccounted |= *op == Op::Make && request.task.is_some() && has_vmid;
             // What Proxmox refused outright left no file, and deleting one might be refused as well.
             if let (Op::Upload(seed), None) = (op, &request.task) {
                 attempt.seeds.litter.retain(|other| other != seed);
@@ -193,7 +190,11 @@ pub fn conclude(
                 attempt.failed_storage = error.failed_storage().map(str::to_owned);
             }
             let error = redacted(goal, error);
-            if gives_up(goal, attempt, &request, &error, now) {
+            let is_given_up = gives_up(goal, attempt, &request, &error, now);
+            // A task that loses quorum cannot remove its stub, whatever it failed of.
+            attempt.unaccounted |=
+                *op == Op::Make && request.task.is_some() && error.kind != ErrorKind::VmidTaken;
+            if is_given_up {
                 return None;
             }
             error

@@ -1,7 +1,7 @@
 //! Copies of a PveMachine and of its VM. A record proves nothing alone, and a seed that another's VM needs stays.
 
 use capve::api::{PveMachine, RECORD_ANNOTATION};
-use pve_sim::{Fault, Rule, Script, VmSpec};
+use pve_sim::{Fault, Rule, Script, Timings, VmSpec, World};
 use serde_json::json;
 
 use super::{cluster, cluster_in};
@@ -65,6 +65,19 @@ async fn no_edit_of_a_copied_record_reaches_the_original_s_seed() {
         rig.run_until(mins(1), |rig| !rig.kube.exists::<PveMachine>("copy")).await;
         assert_eq!((rig.vm("m"), rig.seeds()), (Some(vm.clone()), seeds.clone()), "{edit}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_original_that_the_inventory_does_not_list_yet_keeps_its_seed() {
+    let rig = cluster_in(World { timings: Timings::instant(), ..world() }, json!({}));
+    rig.set_guests(|_| Script::default().delays(secs(30), secs(30)));
+    rig.add_machine("c", "m", template());
+    rig.says(secs(2), "m", "WaitingForBootstrap", &[]).await;
+    let seeds = rig.seeds();
+    rig.copy_machine("m", "copy", |record| record["vm"]["destroyed"] = true.into()).unwrap();
+    rig.kube.delete::<PveMachine>("copy");
+    rig.run_until(secs(10), |rig| !rig.kube.exists::<PveMachine>("copy")).await;
+    assert_eq!(rig.seeds(), seeds);
 }
 
 #[tokio::test(start_paused = true)]

@@ -159,3 +159,10 @@ async fn a_control_plane_machine_that_survives_a_new_address_keeps_it() {
     assert!(!rig.try_run_until(mins(15), |rig| !rig.is_ready("cp")).await);
     assert_eq!(ips(&rig, "cp"), ["198.18.9.9"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_is_made_as_soon_as_its_claim_is_answered() {
+    let rig = cluster();
+    rig.add_machine("c", "m", on_pool("lan"));
+    rig.run_until(secs(3), |rig| rig.vms_made("m") == 1).await;
+}

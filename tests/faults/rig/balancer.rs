@@ -45,6 +45,14 @@ pub fn equip(script: Script, boot: &Boot, rig: Weak<Parts>) -> Script {
 
 /// Every load balancer that a cluster ever has must boot with the endpoint's address.
 pub fn check_address(rig: &Parts, boot: &Boot) {
+    // A person's copy has a seed that was made for another VMID, and may boot long after its cluster is gone.
+    if !boot
+        .config
+        .values()
+        .any(|value| value.contains(":iso/") && value.contains(&format!("-{}-", boot.vmid)))
+    {
+        return;
+    }
     let network = boot.seed.as_ref().and_then(|seed| seed.text("network-config")).unwrap_or_default();
     let holds_endpoint = |cluster: &Value| {
         network.contains(&format!("{}/", cluster["spec"]["controlPlaneEndpoint"]["host"].text()))

@@ -350,7 +350,7 @@ impl Rig {
         Arc::strong_count(&self.activity) == 1
     }
 
-    fn resync(&self) {
+    pub fn resync(&self) {
         self.manager.lock().iter().for_each(Manager::resync);
     }
 

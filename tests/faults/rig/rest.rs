@@ -105,6 +105,20 @@ impl Rig {
         self.record(machine).and_then(|record| record.vm).is_some_and(|vm| !vm.seeds.litter.is_empty())
     }
 
+    /// A destroy that cannot free a disk only warns, and no token of ours may free it afterwards. An Event must then
+    /// name the disk, or its VM if the destroy's answer was lost.
+    fn is_warned_of(&self, volid: &str, vmid: Option<u32>) -> bool {
+        let vmid = vmid.unwrap_or_default().to_string();
+        let has_warned = self.sim.tasks().into_iter().any(|task| {
+            task.kind == "qmdestroy"
+                && task.id == vmid
+                && task.exit_status.is_some_and(|it| it.starts_with("WARNINGS"))
+        });
+        let tells =
+            |note: &str| note.contains(volid) || (has_warned && note.contains(&format!("--vmid {vmid}`")));
+        self.events.lock().iter().any(|event| event.reason == "ProxmoxWarning" && tells(&event.note))
+    }
+
     fn leftover(&self) -> Option<String> {
         let vms = self.sim.vms();
         let vm = vms
@@ -113,16 +127,9 @@ impl Rig {
             .map(|vm| format!("VM {}", vm.vmid));
         let is_used =
             |volid: &str| vms.iter().flat_map(|vm| vm.config.values()).any(|value| value.contains(volid));
-        // A destroy that cannot free a disk only warns, and no token of ours may free it afterwards.
-        let is_warned_of = |volid: &str| {
-            self.events
-                .lock()
-                .iter()
-                .any(|event| event.reason == "ProxmoxWarning" && event.note.contains(volid))
-        };
         // A downloaded image is kept for the next machine.
         let volume = self.sim.volumes().into_iter().find(|volume| match volume.content.as_str() {
-            "images" => !is_used(&volume.volid) && !is_warned_of(&volume.volid),
+            "images" => !is_used(&volume.volid) && !self.is_warned_of(&volume.volid, volume.owner),
             "iso" => volume.volid.contains("capve") && !self.is_spared(&volume.volid),
             _ => false,
         });

@@ -121,6 +121,8 @@ fn edit_a_record(rig: &Rig, dice: &Dice) -> Option<()> {
         rig.note(format!("the record of {machine} is edited to say {presence}"));
         let annotations = json!({RECORD_ANNOTATION: record.to_string()});
         rig.kube.patch::<PveMachine>(&machine, json!({"metadata": {"annotations": annotations}}));
+        // A change to the record wakes no one, and is put right by the manager's periodic resync.
+        rig.mend_after(secs(20), Rig::resync);
         return Some(());
     }
     let edit = dice.pick([
