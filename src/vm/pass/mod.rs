@@ -25,10 +25,13 @@ use crate::{
     api::{Reason, State},
     datacenter::Datacenter,
     proxmox::{Error, ErrorKind, TaskState, VmRef, privileges::quote},
+    time::between,
 };
 
 /// The most steps in one pass. A VM's whole life takes under a hundred, so more means that a change does not hold.
 const MAX_STEPS: usize = 250;
+/// A pass that has run this long ends once it has got somewhere, so that its deadline does not cost it that progress.
+const SLOW_PASS: Duration = Duration::from_secs(60);
 /// How soon to look again after a read failed in a way that passes quickly.
 const AFTER_GLITCH: Duration = Duration::from_secs(3);
 
@@ -60,10 +63,16 @@ impl Pass<'_> {
         let (mut seen, mut warnings) = (Observed::default(), Vec::new());
         let mut rest =
             Some(Rest::new(State::new(Reason::ProxmoxError, "a change to the VM does not hold"), LATER));
+        let (began, at_first) = (self.now(), self.record.clone());
         for _ in 0..MAX_STEPS {
             self.settle_request(&mut seen, &mut warnings).await;
             seen.forget_if_old(self.now());
             let step = self.plan(&seen);
+            let is_slow = between(began, self.now()) >= SLOW_PASS;
+            if is_slow && matches!(step, Step::Look(_)) && *self.record != at_first {
+                rest = Some(Rest { state: None, wake_in: Some(Duration::ZERO), beyond_repair: false });
+                break;
+            }
             warnings.extend(left_behind(self.record, &step, &seen));
             if let ControlFlow::Break(end) = self.take(step, &mut seen, store).await? {
                 rest = end;
@@ -233,8 +242,9 @@ fn left_behind(record: &Record, step: &Step, seen: &Observed) -> Option<String> 
                  not name. If `pvesm list STORAGE --vmid {vmid}` shows one there, remove it with `pvesm free`"
             ))
         }
-        Step::Note(new) if new.vm.is_none() && !attempt.destroyed && attempt.stage >= Stage::Made => {
-            let vmid = attempt.doubt_until.and(Some(attempt.at.vmid))?;
+        Step::Note(new) if new.vm.as_ref().is_some_and(|new| new.destroyed) && !attempt.destroyed => {
+            let is_unseen = attempt.stage >= Stage::Made && attempt.doubt_until.is_some();
+            let vmid = is_unseen.then_some(attempt.at.vmid)?;
             Some(format!(
                 "VM {vmid} is gone, but an answer was lost, and with it any warning of a disk that could not be freed. If \
                  `pvesm list STORAGE --vmid {vmid}` shows one that no VM has, remove it with `pvesm free`"

@@ -37,7 +37,11 @@ impl Planner<'_> {
             }
         }
         self.await_lost_request(attempt)?;
-        self.note(attempt, |attempt| attempt.seeds.replace(None))?;
+        // That the VM is gone is noted, so that it need not be read again before each of its seeds.
+        self.note(attempt, |attempt| {
+            attempt.destroyed = true;
+            attempt.seeds.replace(None);
+        })?;
         self.delete_old_seeds(attempt, None)?;
         let failures = match &attempt.discard {
             Some(Discard::Failed(message)) => Some(self.one_more_failure(attempt, message)),

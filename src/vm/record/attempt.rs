@@ -68,7 +68,7 @@ pub struct Attempt {
     /// The root disk has been grown. The config may not show it, if an earlier resize failed to write that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub grown: bool,
-    /// We have destroyed the VM, so whatever has its VMID now is not ours.
+    /// The VM is gone, whether we destroyed it or found it so. Whatever has its VMID now is not ours.
     #[serde(default, skip_serializing_if = "is_default")]
     pub destroyed: bool,
 }

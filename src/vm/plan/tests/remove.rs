@@ -1,5 +1,6 @@
 use super::*;
 
+const GONE: &str = "note /vm/destroyed=true";
 const LET_GO: &str = "note /vm=null";
 
 #[test]
@@ -41,9 +42,10 @@ fn only_our_vm_is_destroyed_and_only_proof_lets_it_go() {
             ),
             ("locked", |s| s.see_ours(&[("lock", "backup")]), "rest VMLocked*qm unlock 100*"),
             ("protected", |s| s.see_ours(&[("protection", "1")]), r#"call edit *"protection": "0"*"#),
-            ("gone", |s| s.see(Sighting::Free), LET_GO),
-            ("a stranger's", Scene::see_a_strangers, LET_GO),
-            ("made a template by a person", |s| s.see_ours(&[("template", "1")]), LET_GO),
+            ("gone", |s| s.see(Sighting::Free), GONE),
+            ("noted as gone", |s| s.attempt().destroyed = true, LET_GO),
+            ("a stranger's", Scene::see_a_strangers, GONE),
+            ("made a template by a person", |s| s.see_ours(&[("template", "1")]), GONE),
             (
                 "hidden from the token",
                 |s| s.see(Sighting::Hidden(error(ErrorKind::Forbidden))),
@@ -67,7 +69,7 @@ fn only_our_vm_is_destroyed_and_only_proof_lets_it_go() {
 fn a_seed_that_is_left_is_deleted_unless_another_vm_has_it() {
     let start = || {
         let mut scene = Scene { is_deleted: true, ..Scene::at(Stage::Made) };
-        scene.see(Sighting::Free);
+        scene.attempt().destroyed = true;
         scene.attempt().seeds.litter = vec![scene.seed(true)];
         scene
     };
