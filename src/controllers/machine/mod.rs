@@ -161,11 +161,7 @@ async fn pass(
         .run(&mut AnnotationStore::new(context, machine, secret))
         .await;
     context.poll_states.lock().insert(key, poll_state);
-    let outcome = outcome?;
-    for warning in &outcome.warnings {
-        context.events.warning(machine, "ProxmoxWarning", warning).await;
-    }
-    Ok(outcome.rest)
+    Ok(outcome?.rest)
 }
 
 fn new_record(context: &Context, machine: &PveMachine) -> Record {

@@ -17,14 +17,15 @@ use crate::{
 const TRIES: usize = 4;
 
 pub struct AnnotationStore<'a> {
+    context: &'a Context,
     api: Api<PveMachine>,
     machine: &'a mut PveMachine,
     secret: &'a str,
 }
 
 impl<'a> AnnotationStore<'a> {
-    pub fn new(context: &Context, machine: &'a mut PveMachine, secret: &'a str) -> Self {
-        Self { api: context.api(machine), machine, secret }
+    pub fn new(context: &'a Context, machine: &'a mut PveMachine, secret: &'a str) -> Self {
+        Self { context, api: context.api(machine), machine, secret }
     }
 
     /// Whether `live` differs from what we read only in ways that leave the pass valid, as Cluster API's
@@ -67,5 +68,9 @@ impl RecordStore for AnnotationStore<'_> {
             *self.machine = live;
         }
         Err(Error::Superseded)
+    }
+
+    async fn warn(&mut self, warning: &str) {
+        self.context.events.warning(self.machine, "ProxmoxWarning", warning).await;
     }
 }

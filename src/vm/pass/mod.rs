@@ -41,6 +41,12 @@ pub trait RecordStore: Send {
 
     /// Stores the record unless it is stored already. It must fail if anyone else has changed the stored one.
     fn save(&mut self, record: &Record) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
+    /// Publishes a warning. It comes before the record moves past the warning's cause, so that a crash may repeat the
+    /// warning but does not lose it.
+    fn warn(&mut self, _warning: &str) -> impl Future<Output = ()> + Send {
+        async {}
+    }
 }
 
 pub(crate) struct Pass<'a> {
@@ -54,7 +60,7 @@ pub(crate) struct Pass<'a> {
 pub struct Outcome {
     /// How the pass ended. `None` if nothing of the machine is left in Proxmox.
     pub rest: Option<Rest>,
-    /// The warnings of tasks that succeeded, and of what is left behind.
+    /// The warnings of tasks that succeeded, and of what is left behind. The store was given each as it arose.
     pub warnings: Vec<String>,
 }
 
@@ -65,7 +71,10 @@ impl Pass<'_> {
             Some(Rest::new(State::new(Reason::ProxmoxError, "a change to the VM does not hold"), LATER));
         let (began, at_first) = (self.now(), self.record.clone());
         for _ in 0..MAX_STEPS {
-            self.settle_request(&mut seen, &mut warnings).await;
+            for warning in self.settle_request(&mut seen).await {
+                store.warn(&warning).await;
+                warnings.push(warning);
+            }
             seen.forget_if_old(self.now());
             let step = self.plan(&seen);
             let is_slow = between(began, self.now()) >= SLOW_PASS;
@@ -73,7 +82,10 @@ impl Pass<'_> {
                 rest = Some(Rest { state: None, wake_in: Some(Duration::ZERO), beyond_repair: false });
                 break;
             }
-            warnings.extend(left_behind(self.record, &step, &seen));
+            if let Some(warning) = left_behind(self.record, &step, &seen) {
+                store.warn(&warning).await;
+                warnings.push(warning);
+            }
             if let ControlFlow::Break(end) = self.take(step, &mut seen, store).await? {
                 rest = end;
                 break;
@@ -183,13 +195,14 @@ impl Pass<'_> {
         Ok(Ok(()))
     }
 
-    /// Concludes the record's request if its end is known, or can no longer be learnt.
-    async fn settle_request(&mut self, seen: &mut Observed, warnings: &mut Vec<String>) {
+    /// Concludes the record's request if its end is known, or can no longer be learnt. Gives its task's warnings.
+    async fn settle_request(&mut self, seen: &mut Observed) -> Vec<String> {
+        let mut warnings = Vec::new();
         let Some(request) = self.record.vm.as_ref().and_then(|attempt| attempt.request.as_ref()) else {
-            return;
+            return warnings;
         };
         let Some(conclusion) = Conclusion::of_request(request, seen.task.as_ref(), self.now()) else {
-            return;
+            return warnings;
         };
         let has_warnings = seen.task.take() == Some(Ok(TaskState::Succeeded { with_warnings: true }));
         if let (true, Request { op, task: Some(task), .. }) = (has_warnings, request) {
@@ -203,6 +216,7 @@ impl Pass<'_> {
         }
         seen.aborted = false;
         self.conclude(conclusion);
+        warnings
     }
 
     fn conclude(&mut self, conclusion: Conclusion) {

@@ -98,6 +98,36 @@ async fn a_restored_or_cloned_vm_still_starts_after_the_machine_is_gone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_crash_at_any_write_loses_no_warning_of_what_stays() {
+    for fatal_write in 1.. {
+        let rig = cluster();
+        let vmid = rig.settled("m", template()).await.vmid;
+        rig.sim.restore_vm(vmid, 500).unwrap();
+        let mut writes = None;
+        rig.intercept(move |sent| match &mut writes {
+            None if sent.is_write() && sent.path.ends_with(&format!("/qemu/{vmid}")) => {
+                writes = Some(0);
+                Some(Mishap::LoseReply)
+            }
+            Some(writes) if sent.is_write() => {
+                *writes += 1;
+                (*writes == fatal_write).then_some(Mishap::Crash)
+            }
+            _ => None,
+        });
+        rig.delete_machine("m");
+        rig.run_until(mins(10), |rig| !rig.kube.exists::<PveMachine>("m")).await;
+        for words in ["pvesm list", "VM 500"] {
+            assert!(rig.has_told("m", words), "no {words:?} after a crash at write {fatal_write}");
+        }
+        if !rig.timeline().iter().any(|line| line.contains("Crash at")) {
+            assert!(fatal_write > 3, "the deletion has only {fatal_write} writes");
+            break;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_seed_with_secrets_that_a_copy_has_attached_is_warned_of() {
     let rig = cluster();
     rig.set_guests(|_| Script::default().delays(secs(30), secs(30)));
