@@ -11,7 +11,7 @@ CLUSTER_EXTRAS = $(if $(filter 3 upgrade,$(or $(SCENARIOS),3)),upgrade) \
 	$(if $(filter 5 self-hosted,$(or $(SCENARIOS),5)),managers $(BIN)/capve)
 
 .PHONY: help build setup lint test test-faults test-guest test-cluster test-proxmoxer test-transcripts test-install
-.PHONY: test-upgrade bench churn crds templates release image demo demo-cluster demo-down
+.PHONY: test-upgrade bench churn crds recordings templates release image demo demo-cluster demo-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -51,6 +51,10 @@ test-guest: setup ## Boot real guests under QEMU; GUEST_SUITE=bookworm for cloud
 test-cluster: setup build ## Bring up real Kubernetes clusters in containers, as root; SCENARIOS picks some
 	@$(AS_ROOT) hack/cluster/setup $(CLUSTER_EXTRAS)
 	@$(AS_ROOT) $(BIN)/capve-cluster test $(SCENARIOS)
+
+recordings: setup build ## Let real machines fail, as root, and record them in tests/corpus; FAULTS picks some
+	@$(AS_ROOT) hack/cluster/setup
+	@$(AS_ROOT) $(BIN)/capve-cluster record $(FAULTS)
 
 test-proxmoxer: build ## Drive pve-sim with the Python client proxmoxer
 	@hack/setup-python

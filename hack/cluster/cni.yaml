@@ -64,6 +64,8 @@ spec:
                 mv /etc/cni/net.d/lab.new /etc/cni/net.d/10-lab.conflist
               }
               fields='{.metadata.name} {.spec.podCIDR} {.status.addresses[?(@.type=="InternalIP")].address}{"\n"}'
+              # A call that comes before kube-proxy's rules is never answered.
+              until timeout 3 kubectl get --raw /version >/dev/null; do sleep 0.2; done
               # A watch ends whenever its API server goes away, and hangs if that server loses power.
               while true; do
                 timeout 30 kubectl get nodes --watch --output "jsonpath=$fields" | while read -r name range address _; do

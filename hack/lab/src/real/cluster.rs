@@ -135,8 +135,12 @@ impl<'a> RealCluster<'a> {
 
     /// If containerd and the kubelet differ in their cgroup driver, Pods may run but escape their limits.
     async fn ensure_containers_are_in_their_pods(&self, node: &str) -> Result<()> {
-        let cgroups = self.lab.guest(node)?.shell(CONTAINER_CGROUPS).await?;
-        cgroups.lines().next().with_context(|| format!("{node} runs no container"))?;
+        // After a reboot a Node is Ready before its Pods run again.
+        let cgroups = eventually(&format!("{node} to run a container"), async || {
+            let cgroups = self.lab.guest(node)?.shell(CONTAINER_CGROUPS).await?;
+            Some(cgroups).filter(|cgroups| !cgroups.is_empty()).context("it runs none")
+        })
+        .await?;
         match cgroups.lines().find(|line| !line.contains(":/kubepods.slice/")) {
             Some(line) => {
                 Err(anyhow!("{node} has the wrong cgroup driver: a container is outside its Pod, in {line}"))

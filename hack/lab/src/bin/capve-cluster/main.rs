@@ -1,8 +1,10 @@
 //! `make test-cluster` and `make demo-cluster`: real Kubernetes clusters from the templates. See `docs/lab.md`.
 
 mod control_plane;
+mod faults;
 mod first_cluster;
 mod load_balancer;
+mod record;
 mod self_hosted;
 mod service;
 mod upgrade;
@@ -15,6 +17,8 @@ use capve_lab::demo::{self, Door};
 use capve_lab::real::{Helper, Network, RealCluster, RealLab, enclose};
 use clap::{Parser, Subcommand, ValueEnum};
 use tokio::runtime::Runtime;
+
+use crate::faults::FAULTS;
 
 /// Real Kubernetes clusters in system containers, on a simulated Proxmox. It needs root.
 #[derive(Parser)]
@@ -32,6 +36,12 @@ enum Action {
     Test {
         /// Names, or numbers from 1 to 5. Omitted: all
         scenarios: Vec<Scenario>,
+    },
+    /// Let real machines fail, and record their guests in tests/corpus
+    Record {
+        /// The faults' names. Omitted: all
+        #[arg(value_parser = FAULTS.map(|fault| fault.name))]
+        faults: Vec<String>,
     },
     /// Leave a cluster up, and print how to reach it
     Demo,
@@ -107,25 +117,42 @@ fn run(options: Options) -> Result<ExitCode> {
             Runtime::new()?.block_on(test(Scenario::value_variants()))?;
         }
         Action::Test { scenarios } => Runtime::new()?.block_on(test(&scenarios))?,
+        Action::Record { faults } => Runtime::new()?.block_on(record_faults(&faults))?,
         Action::KeepCluster => Runtime::new()?.block_on(keep_cluster())?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 async fn test(scenarios: &[Scenario]) -> Result<()> {
+    let named = scenarios.iter().map(|scenario| (scenario.name(), *scenario));
+    in_turn(named, async |lab, scenario| scenario.run(lab).await).await?;
+    println!("{} real-cluster scenarios passed", scenarios.len());
+    Ok(())
+}
+
+async fn record_faults(names: &[String]) -> Result<()> {
+    let named = FAULTS.iter().map(|fault| (fault.name.to_owned(), fault));
+    let chosen = named.filter(|(name, _)| names.is_empty() || names.contains(name));
+    in_turn(chosen, async |lab, fault| record::record(lab, fault).await).await
+}
+
+/// Gives each case a lab of its own, one at a time, and goes on after a failure.
+async fn in_turn<T>(
+    cases: impl Iterator<Item = (String, T)>,
+    run: impl AsyncFn(&RealLab, T) -> Result<()>,
+) -> Result<()> {
     let network = Network::start().await?;
     let mut failed = Vec::new();
-    for (index, scenario) in scenarios.iter().enumerate() {
-        println!("==> {}", scenario.name());
-        let lab = RealLab::start(&network, &format!("{}-{}", scenario.name(), index + 1)).await?;
-        if let Err(error) = scenario.run(&lab).await {
+    for (index, (name, case)) in cases.enumerate() {
+        println!("==> {name}");
+        let lab = RealLab::start(&network, &format!("{name}-{}", index + 1)).await?;
+        if let Err(error) = run(&lab, case).await {
             report(&lab).await;
-            eprintln!("==> {} FAILED: {error:#}", scenario.name());
-            failed.push(scenario.name());
+            eprintln!("==> {name} FAILED: {error:#}");
+            failed.push(name);
         }
     }
     ensure!(failed.is_empty(), "these real-cluster scenarios failed: {}", failed.join(", "));
-    println!("{} real-cluster scenarios passed", scenarios.len());
     Ok(())
 }
 
