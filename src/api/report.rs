@@ -77,6 +77,9 @@ pub enum Cause {
     RebootedDuringBootstrap,
     // The commands.
     CommandFailed,
+    NameNotResolved,
+    DownloadFailed,
+    PackageInstallFailed,
     SentinelMissing,
     StillRunning,
     BootstrapHung,
@@ -91,6 +94,7 @@ pub enum Cause {
     KubeadmControlPlaneFailed,
     KubeadmEtcdFailed,
     KubeadmFailed,
+    NodeNameTaken,
     ServiceFailed,
     NodeNotJoined,
     // We cannot see.

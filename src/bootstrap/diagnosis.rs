@@ -3,7 +3,7 @@
 use super::cloud_init::{Error, Outcome, distinct};
 use super::finding::Finding;
 use super::log::{self, Boot};
-use super::{hints, kubeadm};
+use super::{commands, hints, kubeadm};
 use crate::api::report::Cause;
 
 /// One boot's log with, for the current boot, cloud-init's own account of it.
@@ -36,8 +36,11 @@ impl Diagnosis<'_> {
                         .hint(hints::MISSING_KEY),
                 )
             }
-            Some(Cause::KubeadmNotFound) => {
-                self.error(|error| is_of(error, &["package", "apt", "yum", "write_files"]))
+            Some(Cause::KubeadmNotFound) => self.why_kubeadm_is_missing(),
+            Some(Cause::KubeadmPreflightFailed)
+                if regex!(r"error (cri|fileexisting-)|runtime service").is_match(&words) =>
+            {
+                commands::failed_install(&self.boot.output)
             }
             // Something answered, so the network works.
             _ if regex!("connection (refused|reset)").is_match(&words) && !words.contains("lookup ") => None,
@@ -59,6 +62,20 @@ impl Diagnosis<'_> {
         Some(kubeadm)
     }
 
+    fn why_kubeadm_is_missing(&self) -> Option<Finding> {
+        let output = &self.boot.output;
+        let by_commands = || {
+            // The data may try kubeadm first, and install it if that fails.
+            let before = &output[..kubeadm::line_of_missing(output)?];
+            let mut root = commands::why_missing(before).or_else(|| commands::failed_install(output))?;
+            root.message += " (after that, kubeadm was missing)";
+            Some(root)
+        };
+        self.full_disk()
+            .or_else(|| self.error(|error| is_of(error, &["package", "apt", "yum", "write_files"])))
+            .or_else(by_commands)
+    }
+
     /// Everything cloud-init complained of, without its repetitions and its notes that a module failed.
     pub fn warnings(&self) -> Vec<String> {
         let echo =
@@ -78,14 +95,25 @@ impl Diagnosis<'_> {
         if error.is_none() && !self.boot.commands_failed() {
             return None;
         }
-        let message = match (log::most_telling(&self.boot.output), error) {
-            (Some(line), _) if log::is_complaint(line) => format!("a command failed: {line}"),
-            (Some(line), _) => format!("a command failed; the last line printed was: {line}"),
-            (None, Some(error)) => format!("a command failed without printing anything: {}", error.text),
-            (None, None) => "a command failed without printing anything".into(),
-        };
-        let lines = log::excerpt(&self.boot.output).into_iter().chain(error.map(Error::to_string));
-        Some(Finding::new(Cause::CommandFailed, message).log(lines))
+        let output = &self.boot.output;
+        let mut finding = commands::first_error(output).unwrap_or_else(|| {
+            let message = match (log::most_telling(output), error) {
+                (Some(line), _) if log::is_complaint(line) => format!("a command failed: {line}"),
+                _ if !self.boot.is_complete() => {
+                    "a command failed, and its words have not reached the output log".into()
+                }
+                (Some(line), _) => format!("a command failed; the last line printed was: {line}"),
+                (None, Some(error)) => format!("a command failed without printing anything: {}", error.text),
+                (None, None) => "a command failed without printing anything".into(),
+            };
+            Finding::new(Cause::CommandFailed, message)
+        });
+        // Under `set -x` the command that failed may be a later one, which said nothing.
+        let silent =
+            output.last().filter(|line| log::is_trace(line) && !regex!(r"^\++ (exit|return)").is_match(line));
+        let silent = silent.filter(|line| !finding.message.ends_with(line.as_str()));
+        finding.message.extend(silent.map(|line| format!("; the last command was: {line}")));
+        Some(finding.log(log::excerpt(output)).log(error.map(Error::to_string)))
     }
 
     /// cloud-init drops data that it cannot read with no more than a warning, and reports success.
@@ -107,7 +135,11 @@ impl Diagnosis<'_> {
             let unmerged = unmerged?;
             (Cause::UserDataNotParsed, unparsed.or((!unmerged.contains("empty cloud")).then_some(unmerged))?)
         };
-        Some(Finding::new(cause, warning).log([warning].into_iter().chain(unmerged).cloned()))
+        let message = match self.boot.exceptions.get(warning) {
+            Some(exception) => format!("cloud-init dropped the data: {exception}"),
+            None => warning.clone(),
+        };
+        Some(Finding::new(cause, message).log([warning].into_iter().chain(unmerged).cloned()))
     }
 
     pub fn missing_seed(&self) -> Option<Finding> {
@@ -161,13 +193,14 @@ impl Diagnosis<'_> {
         // For a program that it ran, cloud-init keeps only the exit code. The reason is in the output.
         let output = if is_of(error, &["package", "scripts"]) { &self.boot.output } else { &self.boot.early };
         let ran_program = error.text.contains("Exit code") && !error.text.contains("Stderr:");
-        let said = output
-            .iter()
-            .find(|line| log::is_complaint(line))
-            .filter(|_| ran_program || is_of(error, &["package"]));
+        let is_programs = ran_program || is_of(error, &["package"]);
+        let first = commands::failed_install(output).filter(|_| is_programs);
+        let said = output.iter().find(|line| is_programs && log::is_complaint(line));
+        let said = first.as_ref().map(|first| &first.message).or(said);
         let message = said.map_or_else(|| error.to_string(), |line| format!("{error}: {}", line.trim()));
         let complaints = log::excerpt(output).into_iter().filter(|line| log::is_complaint(line));
-        Some(Finding::new(cause, message).log(complaints).log([error.to_string()]))
+        let hint = first.and_then(|first| first.mend());
+        Some(Finding::new(cause, message).hint(hint).log(complaints).log([error.to_string()]))
     }
 
     /// The error itself may be as bare as a `KeyError`, but the traceback shows where it was raised.
@@ -180,7 +213,7 @@ impl Diagnosis<'_> {
     }
 
     fn all_warnings(&self) -> impl Iterator<Item = &String> {
-        self.outcome.warnings.iter().chain(&self.boot.warnings)
+        self.outcome.warnings.iter().chain(&self.boot.warnings).chain(self.boot.exceptions.keys())
     }
 
     fn warning(&self, pattern: &regex::Regex) -> Option<&String> {

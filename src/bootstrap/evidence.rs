@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::cloud_init::Outcome;
+use super::cloud_init::{Error, Outcome};
 use super::{Format, Guest, GuestError, Payload, log};
 
 /// What is known about a machine without asking its guest.
@@ -37,6 +37,13 @@ pub struct Witness {
     /// next look does without the logs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) jammed: bool,
+    /// How many looks have found the bootstrap failed, and the output log still behind.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(super) waits_for_log: u8,
+}
+
+fn is_zero(count: &u8) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +59,10 @@ pub(super) enum File {
     Result,
     Status,
     Log,
-    /// Only for images that keep no output log.
+    /// cloud-init's own log.
     DebugLog,
+    /// What the seed's script has kept of the kubelet's and its containers' logs.
+    CrashReport,
     Sentinel,
     WindowsSentinel,
     WindowsLog,
@@ -72,7 +81,7 @@ pub(super) enum File {
 }
 
 impl File {
-    const LOGS: [Self; 3] = [Self::Log, Self::DebugLog, Self::WindowsLog];
+    const LOGS: [Self; 4] = [Self::Log, Self::DebugLog, Self::CrashReport, Self::WindowsLog];
 
     pub(super) fn is_log(path: &str) -> bool {
         Self::LOGS.iter().any(|log| log.path() == path)
@@ -84,6 +93,7 @@ impl File {
             Self::Status => "/run/cloud-init/status.json",
             Self::Log => "/var/log/cloud-init-output.log",
             Self::DebugLog => "/var/log/cloud-init.log",
+            Self::CrashReport => "/run/capve-crash-report.log",
             Self::Sentinel => "/run/cluster-api/bootstrap-success.complete",
             Self::WindowsSentinel => r"C:\run\cluster-api\bootstrap-success.complete",
             Self::WindowsLog => r"C:\Program Files\Cloudbase Solutions\Cloudbase-Init\log\cloudbase-init.log",
@@ -175,14 +185,15 @@ impl<G: Guest> Look<'_, G> {
 
         if self.need(Result).await? {
             if self.need(Sentinel).await? {
-                let errors = !Outcome::read(&self.evidence).errors.is_empty();
-                return self.want(if errors || thorough { &[Status, Log] } else { &[Status] }).await;
+                // Where no Node will bear the sentinel out, the log has to.
+                let wants_log = thorough
+                    || !subject.payload.expects_node()
+                    || !Outcome::read(&self.evidence).errors.is_empty();
+                return self.want(if wants_log { &[Status, Log] } else { &[Status] }).await;
             }
             self.want(&[Status, Log]).await?;
-            if self.evidence.text(Log).is_none_or(str::is_empty) {
-                self.want(&[DebugLog]).await?;
-            }
             self.circumstances().await?;
+            self.reasons().await?;
             // A reboot in the middle of this look would have taken the sentinel, and the result with it.
             return match self.need(Result).await? {
                 true => Ok(()),
@@ -215,6 +226,20 @@ impl<G: Guest> Look<'_, G> {
     async fn circumstances(&mut self) -> Result<(), GuestError> {
         use File::*;
         self.want(&[Placeholder, Semaphore, BootFinished, InstanceId, Hostname, Uptime, BootId]).await
+    }
+
+    /// The files that may know more of a failure than the output log does.
+    async fn reasons(&mut self) -> Result<(), GuestError> {
+        let output = self.evidence.text(File::Log).unwrap_or_default();
+        let commands_failed = Outcome::read(&self.evidence).errors.iter().any(Error::is_of_commands);
+        let wanted = [
+            (File::DebugLog, output.is_empty() || !commands_failed && !self.evidence.has(File::Placeholder)),
+            (File::CrashReport, output.contains("execution phase")),
+        ];
+        self.want(
+            &wanted.into_iter().filter_map(|(file, is_wanted)| is_wanted.then_some(file)).collect::<Vec<_>>(),
+        )
+        .await
     }
 
     async fn at_ignition(&mut self, thorough: bool) -> Result<(), GuestError> {

@@ -34,6 +34,11 @@ impl Finding {
         Self { hint: hint.into().or(self.hint), ..self }
     }
 
+    /// The hint that the report will have.
+    pub fn mend(&self) -> Option<&'static str> {
+        self.hint.or(self.cause.and_then(hints::for_cause))
+    }
+
     pub fn warn(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
         self.warnings.extend(warnings);
         self
@@ -54,6 +59,7 @@ impl Finding {
     }
 
     pub fn report(self, verdict: Verdict, payload: &Payload) -> Report {
+        let hint = self.mend().map(String::from);
         let safe = |text: &str, limit| shorten(payload.redact(text), limit);
         // Most reports are a plain "still running", which is not worth a search of the data for secrets.
         let message = if self.cause.is_some() { safe(&self.message, MAX_MESSAGE) } else { self.message };
@@ -68,7 +74,6 @@ impl Finding {
         log.retain(|line| room.checked_sub(line.len() + 1).inspect(|left| room = *left).is_some());
         log.reverse();
 
-        let hint = self.hint.or(self.cause.and_then(hints::for_cause)).map(String::from);
         Report { verdict, cause: self.cause, message, hint, warnings, log }
     }
 }

@@ -10,6 +10,74 @@ pub(super) const WINDOWS: &str = "Check that cloudbase-init has the NoCloud serv
 pub(super) const MISSING_KEY: &str = "cloud-init renders a key that the seed lacks as CI_MISSING_JINJA_VAR/<key>. \
     Use one that it has, such as ds.meta_data.local_hostname.";
 
+pub(super) const PACKAGE_LOCK: &str = "Another process holds the package manager's lock, most often an automatic \
+    upgrade. Wait for it with `apt-get -o DPkg::Lock::Timeout=300`, or turn unattended upgrades off in the image.";
+pub(super) const PACKAGE_VERSION: &str = "No repository has that version. Check the Machine's Kubernetes version, and \
+    that the repository is the one for its minor version.";
+pub(super) const PACKAGE_DEPENDENCY: &str = "Install the dependency in the same command and from the same repository, or lift the pin or hold that keeps it back.";
+pub(super) const PACKAGE_KEY: &str = "Install the repository's current signing key at the path that its signed-by or \
+    gpgkey names, before the first update. Run gpg with --batch --yes, since there is no terminal.";
+pub(super) const FILE_SYSTEM: &str =
+    "That path cannot be written. Use another, or mount or remount its file system before this command.";
+const DNS: &str = "A name does not resolve in the guest. Check the name, and the DNS servers: those from DHCP, or \
+    `nameservers` on the machine or the PveCluster.";
+
+pub(super) fn unresolved_name() -> &'static regex::Regex {
+    regex!(
+        r"(?xi-u) temporary\ failure\ (resolving|in\ name\ resolution) | could\ ?n[o']t\ resolve\ (host|proxy|')
+        | unable\ to\ resolve\ host\ address | name\ or\ service\ not\ known | no\ such\ host | server\ misbehaving
+        | dial\ (tcp|udp):\ lookup\  | something\ wicked\ happened\ resolving | bad\ address\ '"
+    )
+}
+
+/// The mend for an error that reads the same whichever program meets it.
+pub(super) fn for_words(error: &str) -> Option<&'static str> {
+    let mends = [
+        (unresolved_name(), DNS),
+        (
+            regex!(r"not yet valid|not valid yet|certificate has expired|Release file for .* is expired"),
+            "The guest's clock is wrong, or else the certificate or index is out of date. A VM starts with its \
+             host's time: check NTP on the host.",
+        ),
+        (
+            regex!(r"none of the public keys .* are pinned"),
+            "discovery.bootstrapToken.caCertHashes does not match the CA at the endpoint. Leave it out, so that \
+             Cluster API fills it in, and check that no other cluster answers at the endpoint.",
+        ),
+        (
+            regex!(r"local issuer certificate|self.signed certificate|NOT trusted|pull .*unknown authority"),
+            "The guest does not trust that server's certificate. Add the CA of the mirror or proxy to the guest.",
+        ),
+        (
+            regex!(r"(?i)(pull|resolve) .*(image|reference).*(not found|manifest unknown)"),
+            "The registry has no such image. Check the Kubernetes version, imageRepository and the image's tag.",
+        ),
+        (
+            regex!(r"(?i)pull access denied|pull .*(unauthorized|forbidden|too many requests)"),
+            "The registry refuses the pull. Give containerd credentials for it, or use a mirror.",
+        ),
+        (
+            regex!(r"labels specified with --node-labels"),
+            "A kubelet may not give itself that label. Take it out of node-labels, and put it on the Machine's \
+             template: Cluster API copies node-role.kubernetes.io labels to the Node.",
+        ),
+        (
+            regex!(r"unknown flag|flag provided but not defined|unrecognized feature gate"),
+            "This version does not have that flag. Take it out of extraArgs or kubeletExtraArgs.",
+        ),
+        (
+            regex!(r"cgroupsPath|cgroup driver"),
+            "Give the kubelet and the container runtime the same cgroup driver: systemd for the kubelet, and \
+             SystemdCgroup = true for containerd.",
+        ),
+        (
+            regex!(r"running with swap on"),
+            "Turn swap off in the image, or add `swapoff -a` to preKubeadmCommands.",
+        ),
+    ];
+    mends.into_iter().find(|(words, _)| words.is_match(error)).map(|(_, mend)| mend)
+}
+
 pub(super) fn for_cause(cause: Cause) -> Option<&'static str> {
     use Cause::*;
     Some(match cause {
@@ -53,6 +121,17 @@ pub(super) fn for_cause(cause: Cause) -> Option<&'static str> {
              the join, and replace the machine unless its Node works."
         }
         CommandFailed => "Mend that command. /var/log/cloud-init-output.log in the guest has all its output.",
+        NameNotResolved => DNS,
+        DownloadFailed => {
+            "Check the URL, and that the machine's gateway, firewall and proxy let the guest reach it."
+        }
+        PackageInstallFailed => {
+            "Check the package's name, and that its repository is set up and updated before the install."
+        }
+        NodeNameTaken => {
+            "Delete the old Node with `kubectl delete node` in the workload cluster, or give this one another name: \
+             nodeRegistration.name should be {{ ds.meta_data.local_hostname }}."
+        }
         SentinelMissing => {
             "Look for a command that exits early or hides kubeadm's output, and check that the image runs \
              cloud-init's runcmd and scripts_user modules."

@@ -24,12 +24,10 @@ impl History<'_> {
         {
             return true;
         }
-        let finished = self.evidence.text(File::BootFinished).and_then(|text| {
-            let mut fields = text.split(" - ");
-            let uptime = fields.next()?;
-            Stamp::parse(fields.next()?, uptime)
-        });
-        match (self.commands_began(), finished.or(self.log.last.latest.filter(|_| self.log.last.finished))) {
+        match (
+            self.commands_began(),
+            self.finished().or(self.log.last.latest.filter(|_| self.log.last.finished)),
+        ) {
             // A clock that was set back can put an earlier boot's time inside this one.
             (Some(began), Some(finished)) => {
                 finished.boot_covers(began)
@@ -41,6 +39,13 @@ impl History<'_> {
             }
             _ => self.evidence.error(File::Semaphore).is_none() && !self.may_have_run_before(),
         }
+    }
+
+    /// When cloud-init last finished, by its own file.
+    pub fn finished(&self) -> Option<Stamp> {
+        let mut fields = self.evidence.text(File::BootFinished)?.split(" - ");
+        let uptime = fields.next()?;
+        Stamp::parse(fields.next()?, uptime)
     }
 
     /// Is there a trace of an earlier boot that could have been this machine's?
@@ -115,7 +120,7 @@ impl History<'_> {
         if !boot.finished && (boot.signalled || self.log.last.finished) {
             return (Verdict::Unknown, interrupted(boot));
         }
-        if self.subject.payload.is_plain() {
+        if self.subject.payload.is_plain() || !self.subject.payload.expects_node() {
             return (
                 Verdict::Succeeded,
                 Finding::plain("cloud-init finished without errors, in an earlier boot"),

@@ -60,21 +60,32 @@ pub(super) fn failure(lines: &[String]) -> Option<Finding> {
         regex!(r"kubelet (isn't running or|is not) healthy|10248/healthz.*(error|refused)").is_match(line)
     });
 
-    let (cause, message) = if !checks.is_empty() {
-        let only_images = checks.iter().all(|check| check.starts_with("[ERROR ImagePull]"));
-        let cause = if only_images { Cause::KubeadmImagePullFailed } else { Cause::KubeadmPreflightFailed };
-        (cause, format!("kubeadm's preflight checks failed: {}", checks.join("; ")))
+    let (cause, message) = if checks.first().is_some_and(|_| checks.iter().all(|check| is_pull(check))) {
+        // Each image fails in the same long words.
+        let others = (checks.len() > 1).then(|| format!(" (and {} more images)", checks.len() - 1));
+        (Cause::KubeadmImagePullFailed, format!("kubeadm: {}{}", checks[0], others.unwrap_or_default()))
+    } else if !checks.is_empty() {
+        (Cause::KubeadmPreflightFailed, format!("kubeadm's preflight checks failed: {}", checks.join("; ")))
     } else if let Some(kubelet) =
         kubelet.filter(|_| phase == "wait-control-plane" && !words.contains("kubelet"))
     {
         (Cause::KubeadmKubeletFailed, format!("kubeadm: {words}: {}", kubelet.trim()))
     } else {
-        (classify(phase, &words.to_lowercase()), format!("kubeadm: {words}"))
+        let cause = classify(phase, &words.to_lowercase());
+        // Its client's rate limiter is only the last thing to notice that the time is up.
+        let limiter = regex!("client rate limiter Wait returned an error: .*(deadline|canceled)( exceeded)?");
+        (cause, format!("kubeadm: {}", limiter.replace(&words, "no answer in time")))
     };
     let context = before.iter().filter(|line| log::is_complaint(line) || line.contains("-check] "));
     let context: Vec<_> = context.collect();
     let shown = context[context.len().saturating_sub(10)..].iter().copied().chain(error).cloned();
-    Some(Finding::new(cause, message).hint(hints::for_preflight(&checks)).log(shown))
+    let hint = hints::for_preflight(&checks)
+        .or(hints::for_words(&message).filter(|_| cause != Cause::KubeadmConfigInvalid));
+    Some(Finding::new(cause, message).hint(hint).log(shown))
+}
+
+fn is_pull(check: &str) -> bool {
+    check.starts_with("[ERROR ImagePull]")
 }
 
 fn ends_failure(line: &str) -> bool {
@@ -126,6 +137,7 @@ fn classify(phase: &str, words: &str) -> Cause {
         regex!(r"config|yaml|json|unmarshal|invalid|unknown|required|version|not a valid|flag|api spec");
 
     match phase {
+        _ if regex!("a node with name .* already exists").is_match(words) => Cause::NodeNameTaken,
         _ if words.contains("failed to pull image") => Cause::KubeadmImagePullFailed,
         _ if words.contains("default route") || words.contains("unable to select an ip") => {
             Cause::NetworkConfigInvalid
@@ -150,13 +162,17 @@ fn classify(phase: &str, words: &str) -> Cause {
     }
 }
 
-/// The shell's complaint, as dash, bash, busybox, `sudo` and `env` word it.
-fn not_started(lines: &[String]) -> Option<Finding> {
+/// The line on which the shell says that it cannot start kubeadm, as dash, bash, busybox, `sudo` and `env` word it.
+pub(super) fn line_of_missing(lines: &[String]) -> Option<usize> {
     let pattern = regex!(
         r"(?x) [\ /'‘]kubeadm['’]?:\ ((command\ )?not\ found|No\ such\ file|Permission\ denied|Exec\ format|cannot\ execute)"
     );
-    let line = lines
+    lines
         .iter()
-        .find(|line| pattern.is_match(line) && regex!(r"[0-9]: |^(sudo|env|.*sh): ").is_match(line))?;
+        .position(|line| pattern.is_match(line) && regex!(r"[0-9]: |^(sudo|env|.*sh): ").is_match(line))
+}
+
+fn not_started(lines: &[String]) -> Option<Finding> {
+    let line = &lines[line_of_missing(lines)?];
     Some(Finding::new(Cause::KubeadmNotFound, line.trim()).log(log::excerpt(lines)))
 }

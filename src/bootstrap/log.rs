@@ -1,8 +1,9 @@
 //! `cloud-init-output.log`, which survives reboots and cloning, split into the boots that wrote it.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::redact;
+use super::{lines, redact, tracebacks};
 
 const HEAD_BYTES: usize = 128 << 10;
 const LANDMARK_BYTES: usize = 128 << 10;
@@ -15,7 +16,7 @@ pub(super) const STACK_TRACE: &str = "(stack trace)";
 pub(super) fn abridge(bytes: &[u8]) -> String {
     static LANDMARK: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
         let pattern = r"(?x) Cloud-init\ v\.\  | error\ execution\ phase\  | \[ERROR\  | This\ node\ has\ joined
-            | Your\ Kubernetes\ control | runcmd:\ (line\ )?[0-9]+:\  ";
+            | Your\ Kubernetes\ control | runcmd:\ (line\ )?[0-9]+:\  | (?m:^|\ )E:\  | curl:\ \( | failure\ resolving";
         regex::bytes::Regex::new(pattern).expect("the pattern is a constant")
     });
     let is_newline = |byte: &u8| *byte == b'\n';
@@ -29,13 +30,15 @@ pub(super) fn abridge(bytes: &[u8]) -> String {
     let tail = &bytes[bytes.len() - TAIL_BYTES..];
     let tail = &tail[tail.iter().position(is_newline).map_or(tail.len(), |at| at + 1)..];
     let middle = &bytes[kept.len()..bytes.len() - tail.len()];
-    let mut budget = LANDMARK_BYTES;
-    for landmark in LANDMARK.find_iter(middle) {
-        let rest = &middle[landmark.start()..];
-        let length = rest.iter().take(redact::MAX_INPUT).position(is_newline);
-        let Some(left) = budget.checked_sub(length.unwrap_or(redact::MAX_INPUT)) else { break };
-        budget = left;
-        kept.extend(length.map_or(&[][..], |length| &rest[..=length]));
+    let (mut budget, mut done) = (LANDMARK_BYTES, 0);
+    while let Some(landmark) = LANDMARK.find_at(middle, done) {
+        let start = middle[..landmark.start()].iter().rposition(is_newline).map_or(0, |at| at + 1);
+        done = middle[start..].iter().position(is_newline).map_or(middle.len(), |at| start + at + 1);
+        if done - start <= redact::MAX_INPUT {
+            let Some(left) = budget.checked_sub(done - start) else { break };
+            budget = left;
+            kept.extend(&middle[start..done]);
+        }
     }
     kept.extend(tail);
     String::from_utf8_lossy(&kept).into_owned()
@@ -73,6 +76,8 @@ pub(super) struct Boot {
     pub output: Vec<String>,
     /// cloud-init's own warnings and errors.
     pub warnings: Vec<String>,
+    /// The exception behind a warning, by the warning's text.
+    pub exceptions: BTreeMap<String, String>,
     pub final_stage: Option<Stamp>,
     pub finished: bool,
     /// The last stamp seen.
@@ -96,15 +101,30 @@ impl Log {
     pub fn parse(text: &str) -> Self {
         let mut log = Self::default();
         let mut in_key = false;
-        for line in redact::without_quoted_data(text).lines() {
+        for line in lines::plain(text) {
             if in_key && !line.trim().contains(' ') {
                 continue;
             }
             in_key = line.contains("-----BEGIN ") && !line.contains("-----END ");
-            if !line.trim().is_empty() && !log.take_banner(line) {
-                log.last.take(line.to_owned());
+            if !log.take_banner(&line) {
+                log.last.take(line);
             }
         }
+        log
+    }
+
+    /// Adds what only `cloud-init.log` says. That has the same banners and warnings, so it also stands in for an
+    /// output log that the image does not keep.
+    pub fn with_debug_log(self, text: &str) -> Self {
+        let mut debug = Self::parse(text);
+        // Its other lines are no program's output.
+        for boot in debug.earlier.iter_mut().chain([&mut debug.last]) {
+            (boot.early, boot.output) = Default::default();
+        }
+        let warnings = std::mem::take(&mut debug.last.warnings);
+        let mut log = if self.is_empty() && self.last.output.is_empty() { debug } else { self };
+        log.last.warnings.extend(warnings);
+        log.last.exceptions = tracebacks::exceptions(&lines::plain(text));
         log
     }
 
@@ -138,14 +158,6 @@ impl Log {
         true
     }
 
-    /// `cloud-init.log` has the same banners and warnings, but its other lines are no program's output.
-    pub fn without_output(mut self) -> Self {
-        for boot in self.earlier.iter_mut().chain([&mut self.last]) {
-            (boot.early, boot.output) = Default::default();
-        }
-        self
-    }
-
     pub fn is_empty(&self) -> bool {
         self.last.stages == 0 && !self.last.finished
     }
@@ -156,9 +168,10 @@ impl Boot {
         let record = regex!(r"^(?:FALLBACK: )?[0-9-]{10} [0-9:,]+ - [^ \[]+\[([A-Z]+)\]: (.*)");
         // Host key art, Python's tracebacks, and the frames that cloud-init prints when it is signalled.
         let noise = regex!(
-            r#"(?x) ^\+-.*\+$ | ^\|.*\|$ | ^Generating\ public/private | ^Your\ (identification|public\ key)\ has
+            r#"(?x) ^\+-.*\+$ | ^\|.*\|$ | ^\|[\ .o+=*BOX@%&\#/^SE]+$ | ^Generating\ public/private | ^Your\ (identification|public\ key)\ has
             | ^The\ key('s\ randomart|\ fingerprint) | ^No\ '[a-z]+'\ modules\ to\ run | ^-----(BEGIN|END)
-            | ^Traceback\ \(most | ^\ +File\ " | ^\ +[~^]+$ | ^During\ handling\ of | ^-{20,}$ | ^\#{20,}$"#
+            | ^Traceback\ \(most | ^\ +File\ " | ^\ +[~^]+$ | ^During\ handling\ of | ^-{20,}$ | ^\#{20,}$
+            | ^(ssh|ecdsa)-[a-z0-9-]+\ AAAA | ^[0-9]+\ SHA256:"#
         );
         if line.starts_with("ci-info:") {
             let mac = regex!(r"\| ((?:[0-9a-f]{2}:){5}[0-9a-f]{2}) \|$").captures(&line);
@@ -175,9 +188,7 @@ impl Boot {
             if !matches!(&record[1], "DEBUG" | "INFO" | "TRACE") {
                 self.warnings.push(record[2].to_owned());
             }
-        } else if regex!(r"^ +[^ ]+\.(go|s):[0-9]+( \+0x[0-9a-f]+)?$").is_match(&line) {
-            // A frame of a Go program: this line, and the function's name before it.
-            self.output.pop();
+        } else if is_go_frame(&line) {
             if line.contains("cmd/kubeadm/") && self.output.last().is_none_or(|last| last != STACK_TRACE) {
                 self.output.push(STACK_TRACE.into());
             }
@@ -199,10 +210,30 @@ impl Boot {
         self.lines().next_back().map(|line| line.trim())
     }
 
+    /// The log has all that the commands printed: cloud-init has said something after their end.
+    pub fn is_complete(&self) -> bool {
+        self.finished || self.commands_failed()
+    }
+
     /// cloud-init logged that the user's commands ended in an error.
     pub fn commands_failed(&self) -> bool {
         self.warnings.iter().any(|warning| regex!(r"module scripts[-_]user ").is_match(warning))
     }
+}
+
+/// One of the two lines that a Go program prints for each frame of its stack: the function, or its file.
+fn is_go_frame(line: &str) -> bool {
+    let frame = regex!(
+        r"(?x) ^\ *(?: [^\ ]+\.(go|s):[0-9]+(\ \+0x[0-9a-f]+)? | goroutine\ [0-9]+\ \[.*\]:
+        | (created\ by\ )?(?: (k8s\.io|sigs\.k8s\.io|github\.com|golang\.org|google\.golang\.org|go\.etcd\.io)/[^\ :]+\.[A-Za-z(][^\ :]*
+                         | (main|runtime|reflect|sync|net/http)\.[A-Za-z(][^\ :]* ) (\(.*\))? )$"
+    );
+    frame.is_match(line)
+}
+
+/// Is a line the shell's own, under `set -x`?
+pub(super) fn is_trace(line: &str) -> bool {
+    regex!(r"^\++ ").is_match(line)
 }
 
 /// Does a line read like a program's complaint?
@@ -213,8 +244,9 @@ pub(super) fn is_complaint(line: &str) -> bool {
         |parameter\ not\ set|bad\ substitution|not\ permitted|read-only\ file|no\ space|missing|unreachable)\b
         | ^E:\  | ^curl:\ \( | ^[EF][0-9]{4}\  | ^[a-z]+(error|exception):"#
     );
-    let harmless =
-        regex!(r"(?i-u)\bwarn(ing)?\b|^[WI][0-9]{4} |^\++ |^W: |To see the stack trace|If you know what you");
+    let harmless = regex!(
+        r"(?i-u)\bwarn(ing)?\b|^[WI][0-9]{4} |^\++ |^[WN]: |To see the stack trace|If you know what you"
+    );
     complaint.is_match(line) && !harmless.is_match(line)
 }
 

@@ -13,8 +13,11 @@ macro_rules! regex {
 }
 
 mod agent;
+mod arguments;
 mod check;
 mod cloud_init;
+mod commands;
+mod crashes;
 mod diagnosis;
 mod evidence;
 mod finding;
@@ -24,12 +27,14 @@ mod history;
 mod jinja;
 mod judge;
 mod kubeadm;
+mod lines;
 mod log;
 mod payload;
 mod redact;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod tracebacks;
 
 pub use agent::Agent;
 pub use check::{Invalid, check};

@@ -110,6 +110,23 @@ impl Payload {
         Distribution::mentioned_in(&self.text).or_else(|| Distribution::mentioned_in(self.unfolded()))
     }
 
+    /// False for the roles that run no kubelet, or one that does not register.
+    pub(crate) fn expects_node(&self) -> bool {
+        let text = self.unfolded();
+        match self.distribution() {
+            Some(Distribution::K0s) => {
+                let is_controller = regex!(r#"k0s["', ]+(install["', ]+)?controller"#).is_match(text);
+                !is_controller || regex!(r#"(?m)--(enable-worker|single)(=true)?(["'\s\\]|$)"#).is_match(text)
+            }
+            Some(Distribution::K3s | Distribution::Rke2) => {
+                !regex!(r#"(?m)^[^#\n]*(disable-agent"?: *"?true|--disable-agent(=true)?(["'\s]|$))"#)
+                    .is_match(text)
+            }
+            Some(Distribution::Kubeadm) => true,
+            None => !regex!(r"(?m)^[^#\n]*(etcdadm (init|join)|skipNodeRegistration: *true)").is_match(text),
+        }
+    }
+
     pub(super) fn sentinel(&self) -> Sentinel {
         let text = self.unfolded();
         let mut mentions =

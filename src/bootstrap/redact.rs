@@ -48,18 +48,28 @@ pub(super) fn printable(line: &str) -> String {
 /// of it, or part of one, so nothing could tell whether they are secret. The line numbers stay.
 /// Every line comes out [`printable`].
 pub(super) fn without_quoted_data(text: &str) -> String {
-    let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).map(printable).collect();
+    let lines: Vec<_> = text.split(['\n', '\r']).filter(|line| !line.is_empty()).map(printable).collect();
     let rules = [
-        (regex!(r#"\n +in "<[a-z ]+>", (line [0-9]+, column [0-9]+):\n.*\n *\^\n?"#), " ($1) "),
+        (regex!(r#"(?:\n.*?)?in "<[a-z ]+>", (line [0-9]+, column [0-9]+):\n.*(?:\n.*?\^\n?)?"#), " ($1) "),
         (regex!(r#"(: "while .*)\n([a-z])"#), "$1 $2"),
         (regex!(r#"(column [0-9]+\)) ""#), "$1\""),
-        (regex!(r#"(undefined alias|for the tag|duplicate anchor|tag handle) '[^'\n]*'"#), "$1 [redacted]"),
+        (
+            regex!(r#"(undefined alias|for the tag|duplicate anchor|tag handle|', got) '[^'\n]*'"#),
+            "$1 [redacted]",
+        ),
         (regex!(r"(Unable to parse Jinja template.*? on line [0-9]+): .*"), "$1"),
         (regex!(r"(Unhandled [a-z -]+ \([^)\n]*\) userdata): .*"), "$1"),
         (regex!(r"(Failed to shellify) [\[{].*"), "$1 the list of commands"),
         (regex!(r"(Unable to shellify type .*?) Got: .*"), "$1"),
         (regex!(r"(\{'.*\}|\['.*\]|'[^'\n]*') (is not of type|is not valid under)"), "[redacted] $2"),
-        (regex!(r"(?m)(^|printed was: )(\++ [A-Za-z0-9_./'\[-]+)[ =].*"), "$1$2 ..."),
+        // The shell's trace, after any prefix and with any prompt. bash quotes an argument that spans lines.
+        (
+            regex!(
+                r"(?xm) (^|[^A-Za-z0-9+\n-]) (\++ (?:[^\s+-]\S*[:>])? \ [^\s=]+) [\ =]
+                (?: (?:[^'\n]*'[^'\n]*')* (?:[^'\n]*[\ =])? '[^'\n]*\n[^']*'(?:$|\ .*) | .* )"
+            ),
+            "$1$2 ...",
+        ),
     ];
     rules
         .into_iter()

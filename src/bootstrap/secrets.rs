@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
+use super::arguments::Arguments;
 use super::payload::{MAX_BYTES, unzip};
 use super::redact;
 
@@ -15,7 +16,10 @@ const MIN_LENGTH: usize = 4;
 const MAX_SECRETS: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Secrets(BTreeSet<String>);
+pub(super) struct Secrets {
+    values: BTreeSet<String>,
+    arguments: Arguments,
+}
 
 impl Secrets {
     pub fn find(data: &str) -> Self {
@@ -27,14 +31,16 @@ impl Secrets {
             }
         }
         secrets.add_blocks(&lines);
+        let arguments = Arguments::find(&lines);
+        arguments.opaque.iter().for_each(|argument| secrets.add(argument));
+        secrets.arguments = arguments;
         secrets
     }
 
     /// Where they occur in `text`.
     pub fn ranges<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
-        self.0
-            .iter()
-            .flat_map(|secret| text.match_indices(secret.as_str()).map(|(at, found)| at..at + found.len()))
+        let values = self.values.iter().flat_map(|secret| text.match_indices(secret.as_str()));
+        values.map(|(at, found)| at..at + found.len()).chain(self.arguments.ranges(text))
     }
 
     /// The contents of files, and of blocks under a name such as `chpasswd`.
@@ -107,9 +113,11 @@ impl Secrets {
         let value = value.trim().trim_matches(['"', '\'']);
         let ordinary =
             regex!(r"(?i-u)^(true|false|null|none|random|root|text|hash)$|\{\{|^\$[({A-Z_]").is_match(value);
-        if (MIN_LENGTH..=redact::MAX_INPUT).contains(&value.len()) && !ordinary && self.0.len() < MAX_SECRETS
+        if (MIN_LENGTH..=redact::MAX_INPUT).contains(&value.len())
+            && !ordinary
+            && self.values.len() < MAX_SECRETS
         {
-            self.0.insert(value.to_owned());
+            self.values.insert(value.to_owned());
         }
     }
 }

@@ -57,14 +57,24 @@ pub(crate) enum Fate {
     Lives,
     /// The bootstrap timed out, but the machine has a Node, so it is not replaced.
     Spared,
+    /// The bootstrap timed out, but the machine is to have no Node and may be healthy, so it is not replaced.
+    Unjudged,
     /// The machine stays for a person to look at, as `onFailure: Keep` asks.
     Kept,
-    /// `covered`: something acts on the request for a replacement.
-    Replaced { wait: Duration, covered: bool },
+    /// A replacement is asked for after `wait`.
+    Replaced { wait: Duration, obstacle: Option<Obstacle> },
+}
+
+/// Why nothing acts on the request for a replacement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Obstacle {
+    NoHealthCheck,
+    /// A health check leaves the replacing to the Machine's owner, and Talos's control plane does none.
+    TalosControlPlane,
 }
 
 impl Fate {
-    /// A machine to be replaced is taken to be covered; the caller corrects that.
+    /// A machine to be replaced is taken to meet no obstacle; the caller corrects that.
     pub fn of(
         failure: Option<&Failure>,
         record: &Record,
@@ -74,8 +84,13 @@ impl Fate {
         match (failure, record.replace_at) {
             (_, None) => Self::Lives,
             _ if on_failure == Some(OnFailure::Keep) => Self::Kept,
+            (Some(Failure { spared: true, .. }), _)
+                if record.boot().is_some_and(|boot| boot.has_no_kubelet) =>
+            {
+                Self::Unjudged
+            }
             (Some(Failure { spared: true, .. }), _) => Self::Spared,
-            (_, Some(at)) => Self::Replaced { wait: between(now, at), covered: true },
+            (_, Some(at)) => Self::Replaced { wait: between(now, at), obstacle: None },
         }
     }
 
@@ -84,7 +99,13 @@ impl Fate {
         match self {
             Self::Spared => Some("it has a Node, so it is not replaced"),
             Self::Kept => Some("it is kept, as onFailure says"),
-            Self::Replaced { covered: false, .. } => Some(
+            Self::Unjudged => Some(
+                "its role has no Node to go by, so it is not replaced: if it works, set bootstrapCheck to None, and if not, delete the Machine",
+            ),
+            Self::Replaced { obstacle: Some(Obstacle::TalosControlPlane), .. } => {
+                Some("a Talos control plane does not remediate, so nothing replaces it: delete the Machine")
+            }
+            Self::Replaced { obstacle: Some(Obstacle::NoHealthCheck), .. } => Some(
                 "no MachineHealthCheck covers the Machine, so nothing replaces it: add one, or delete the Machine",
             ),
             Self::Replaced { wait, .. } if !wait.is_zero() => {
@@ -98,7 +119,7 @@ impl Fate {
     pub fn recheck_in(self) -> Option<Duration> {
         match self {
             Self::Replaced { wait, .. } if !wait.is_zero() => Some(wait.min(RECHECK)),
-            Self::Replaced { covered: false, .. } => Some(RECHECK),
+            Self::Replaced { obstacle: Some(Obstacle::NoHealthCheck), .. } => Some(RECHECK),
             _ => None,
         }
     }

@@ -21,7 +21,10 @@ fn record(has_booted: bool, replace_at: Option<u64>) -> Record {
 }
 
 fn replaced(wait: u64, covered: bool) -> Fate {
-    Fate::Replaced { wait: Duration::from_secs(wait), covered }
+    Fate::Replaced {
+        wait: Duration::from_secs(wait),
+        obstacle: (!covered).then_some(Obstacle::NoHealthCheck),
+    }
 }
 
 #[test]

@@ -12,6 +12,9 @@ const MEND_NETWORK: &str = include_str!("mend-network.sh");
 /// cloud-init runs a plain script once per instance, just before the user-data's `runcmd`.
 const INSTALL_AGENT: &str = include_str!("install-agent.sh");
 
+/// This one has itself run again after the user-data's `runcmd`.
+const CRASH_REPORT: &str = include_str!("crash-report.sh");
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Boot {
     First { install_agent: bool },
@@ -22,8 +25,9 @@ pub(super) fn vendor_data(interfaces: &[Interface], boot: Boot) -> String {
     let part = |kind: &str, script: &str| format!("- type: text/{kind}\n  content: {}\n", quote(script));
     let mut archive = String::from("#cloud-config-archive\n");
     archive += &part("cloud-boothook", &network_hook(interfaces, boot));
-    if boot == (Boot::First { install_agent: true }) {
-        archive += &part("x-shellscript", INSTALL_AGENT);
+    if let Boot::First { install_agent } = boot {
+        archive += &part("x-shellscript", CRASH_REPORT);
+        archive.extend(install_agent.then(|| part("x-shellscript", INSTALL_AGENT)));
     }
     archive
 }

@@ -10,7 +10,7 @@ use crate::api::{
     ABANDON_ANNOTATION, ConditionType, Initialization, PveMachineStatus, Reason, State,
     conditions::Conditions,
     machine::{Address, AddressKind, BootstrapCheck, MachineFailure, VmStatus},
-    report::{Report, Verdict},
+    report::{Cause, Report, Verdict},
     units::show_duration,
 };
 use crate::{proxmox::VmRef, time::after};
@@ -31,7 +31,8 @@ pub struct Situation<'a> {
 pub struct Failure {
     pub state: State,
     pub cause: Option<String>,
-    /// The failure is only a time-out and the machine has a Node, so it is not replaced.
+    /// The failure is only a time-out of a machine that may well be healthy, so it is not replaced: it has a Node,
+    /// or it is to have none and its guest shows nothing wrong.
     pub spared: bool,
 }
 
@@ -75,7 +76,8 @@ impl Situation<'_> {
         (is_proved || is_late || self.rest.beyond_repair).then(|| Failure {
             state: self.ready(),
             cause: boot.and_then(|boot| boot.report.as_ref()?.cause.as_ref()).map(ToString::to_string),
-            spared: !is_proved && self.desired.is_some_and(Desired::has_node),
+            spared: !is_proved
+                && (self.desired.is_some_and(Desired::has_node) || boot.is_some_and(is_unjudgeable)),
         })
     }
 
@@ -83,7 +85,7 @@ impl Situation<'_> {
     pub(crate) fn secrets_left(&self) -> Option<String> {
         let (attempt, boot) = (self.record.vm.as_ref()?, self.record.boot()?);
         let desired = self.desired?;
-        let seed = attempt.seeds.with_secrets().filter(|_| !boot.needs_data(desired))?;
+        let seed = attempt.seeds.with_secrets().filter(|_| !boot.needs_data(desired, self.now))?;
         let obstacle = match (&self.rest.state, &boot.seen.lock) {
             (Some(state), _) => state.detail.clone(),
             (None, Some(lock)) => format!("{} is locked ({lock})", attempt.at),
@@ -191,7 +193,8 @@ impl Situation<'_> {
     fn report(&self, desired: &Desired, boot: &Boot) -> Option<Report> {
         let mut report = boot.report.clone()?;
         let is_overdue = self.now >= after(boot.at, desired.bootstrap_timeout);
-        if report.verdict == Verdict::Succeeded && desired.identity.node == Node::Awaited && is_overdue {
+        let awaits_node = desired.identity.node == Node::Awaited && !boot.has_no_kubelet;
+        if report.verdict == Verdict::Succeeded && awaits_node && is_overdue {
             report.warnings.push(format!(
                 "bootstrap succeeded, but the Machine has no Node after {}. Check that a Node has the providerID {} \
                  (from the kubelet's provider-id argument or the cloud controller manager), that its kubelet runs, \
@@ -202,6 +205,25 @@ impl Situation<'_> {
         }
         Some(report)
     }
+}
+
+/// Whether the machine runs, and neither a Node nor its guest can say how well.
+fn is_unjudgeable(boot: &Boot) -> bool {
+    use Cause::*;
+    let cause = boot.report.as_ref().and_then(|report| report.cause);
+    let shows_nothing = cause.is_none_or(|cause| {
+        [
+            AgentUnreachable,
+            AgentBlocked,
+            AgentForbidden,
+            AgentFailed,
+            EvidenceLost,
+            NodeNotJoined,
+            SentinelMissing,
+        ]
+        .contains(&cause)
+    });
+    boot.has_no_kubelet && boot.seen.presence == Presence::Running && shows_nothing
 }
 
 /// Why the guest of a VM that is powered on stands still. Nothing in Proxmox resumes it by itself.

@@ -8,7 +8,9 @@ use std::time::Duration;
 use capve::api::report::{Cause, Report, Verdict};
 use capve::bootstrap::{self, Depth, Guest, GuestError, Judgement, Payload, Subject, Witness};
 use futures::executor::block_on;
+use regex::Regex;
 use serde::Deserialize;
+use serde_json::Value;
 
 #[derive(Deserialize)]
 pub struct Recording {
@@ -26,6 +28,8 @@ pub struct Truth {
     pub bootstrapped: bool,
     cause: String,
     pub evidence: Option<String>,
+    /// A pattern for the one-line message.
+    message: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -36,6 +40,8 @@ struct Observation {
     files: BTreeMap<String, Option<String>>,
     #[serde(default)]
     file_errors: BTreeMap<String, AgentError>,
+    #[serde(default)]
+    exec: BTreeMap<String, Value>,
     #[serde(skip)]
     reads: AtomicUsize,
 }
@@ -80,20 +86,32 @@ impl Recording {
         let (verdict, cause) = match self.truth.cause.as_str() {
             "none" if self.scenario == "reboot-after-success" => (Unknown, EvidenceLost),
             "none" | "post-command-failed" => return (Succeeded, None),
+            _ if self.scenario == "stamped-late-flush" => return (Pending, None),
             "runcmd-hung" => (Pending, StillRunning),
             "agent-never-answers" => (Pending, AgentUnreachable),
             "unobservable-agent-blocked" => (Unknown, AgentBlocked),
             "rebooted-mid-bootstrap" => (Unknown, RebootedDuringBootstrap),
             "stale-instance-state" => (Unknown, StaleTemplate),
             "cloud-init-disabled" => (Failed, CloudInitDisabled),
-            "disk-full" => (Failed, DiskFull),
-            "kubeadm-endpoint-unreachable" => (Failed, KubeadmEndpointUnreachable),
+            "disk-full" | "disk-full-at-pull" => (Failed, DiskFull),
+            "kubeadm-endpoint-unreachable" | "endpoint-never-up" => (Failed, KubeadmEndpointUnreachable),
             "kubeadm-missing" => (Failed, KubeadmNotFound),
             "kubeadm-preflight" => (Failed, KubeadmPreflightFailed),
             "no-datasource" => (Failed, SeedNotFound),
             "user-data-invalid-yaml" => (Failed, UserDataNotParsed),
             "user-data-template-syntax" => (Failed, TemplateError),
             "write-files-failed" => (Failed, CloudInitModuleFailed),
+            "command-fails" => (Failed, CommandFailed),
+            "no-dns" => (Failed, NameNotResolved),
+            "clock-behind" => (Failed, DownloadFailed),
+            "package-install-fails" => (Failed, PackageInstallFailed),
+            "node-name-taken" => (Failed, NodeNameTaken),
+            "ca-hash-mismatch" => (Failed, KubeadmCertificatesFailed),
+            "image-not-found" => (Failed, KubeadmImagePullFailed),
+            "kubelet-failed" | "kubelet-label-refused" => (Failed, KubeadmKubeletFailed),
+            "control-plane-failed" | "wrong-cgroup-driver" | "api-server-flag-unknown" => {
+                (Failed, KubeadmControlPlaneFailed)
+            }
             other => panic!("no expectation for {other}"),
         };
         (verdict, Some(cause))
@@ -109,6 +127,22 @@ impl Recording {
 
     fn last(&self) -> &Observation {
         self.observations.last().unwrap()
+    }
+
+    /// The report on the last observation.
+    pub fn report(&self) -> Report {
+        look(self.last(), &stranger(&self.payload(), &Witness::default()), Depth::Thorough).report
+    }
+
+    /// The file at `path` in the last observation.
+    pub fn file(&mut self, path: &str) -> &mut Option<String> {
+        self.observations.last_mut().unwrap().files.entry(path.into()).or_default()
+    }
+
+    /// What a command printed at the last observation.
+    pub fn output_of(&self, program: &str) -> &str {
+        let mut commands = self.last().exec.iter();
+        commands.find(|(command, _)| command.starts_with(program)).unwrap().1["stdout"].as_str().unwrap()
     }
 
     /// Follows the guest as the controller does, up to the first final verdict.
@@ -143,6 +177,13 @@ fn the_last_observation_gets_its_verdict_cause_and_evidence() {
                 look(recording.last(), &stranger(&payload, &Witness::default()), Depth::Thorough).report;
             let context = format!("{}: {report:#?}", recording.path.display());
             assert_eq!((report.verdict, report.cause), recording.expected(), "{context}");
+            // The one pattern with a look-ahead has a test of its own.
+            let pattern = recording.truth.message.as_deref().filter(|pattern| !pattern.contains("(?!"));
+            assert!(Regex::new(pattern.unwrap_or_default()).unwrap().is_match(&report.message), "{context}");
+            assert!(
+                !report.message.contains("rate limiter") && !report.message.contains(".go:"),
+                "{context}"
+            );
             let said = if recording.truth.bootstrapped { report.warnings.join("\n") } else { report.message };
             assert!(said.contains(recording.truth.evidence.as_deref().unwrap_or_default()), "{context}");
             assert!(report.cause.is_none() || report.hint.is_some(), "{context}");
@@ -172,6 +213,21 @@ fn no_look_gives_the_opposite_of_the_truth_or_a_secret() {
             }
         }
     }
+}
+
+#[test]
+fn a_log_that_is_behind_gets_more_looks_and_then_is_said_to_be_behind() {
+    let (early, late) = (recording("stamped-late-flush"), recording("stamped-check-fails"));
+    let payload = early.payload();
+    let first = look(early.last(), &stranger(&payload, &Witness::default()), Depth::Glance);
+    let second = look(late.last(), &stranger(&payload, &first.witness), Depth::Glance).report;
+    assert_eq!((first.report.verdict, second), (Verdict::Pending, late.report()));
+
+    let again =
+        |last: &Judgement| Some(look(early.last(), &stranger(&payload, &last.witness), Depth::Glance));
+    let mut reports = std::iter::successors(Some(first), again).take(10).map(|judgement| judgement.report);
+    let last = reports.find(|report| report.verdict == Verdict::Failed).expect("the waiting ends");
+    assert!(last.message.contains("have not reached the output log"), "{last:?}");
 }
 
 #[test]
@@ -226,7 +282,7 @@ fn a_healthy_guest_costs_one_read_a_glance_and_its_report_holds_still() {
 fn the_checks_before_boot_refuse_only_data_that_the_guest_could_not_read() {
     for recording in recordings() {
         let Some(data) = &recording.user_data else { continue };
-        let outcome = bootstrap::check(data.as_bytes(), &["instance-id", "local-hostname"]);
+        let outcome = bootstrap::check(data.as_bytes(), capve::seed::META_DATA_KEYS);
         let context = format!("{}: {outcome:?}", recording.path.display());
         assert_eq!(outcome.is_err(), recording.truth.cause.starts_with("user-data"), "{context}");
         assert_eq!(outcome.unwrap_or_default(), [""; 0], "{context}");

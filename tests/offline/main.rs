@@ -1,6 +1,7 @@
 //! Tests that need at most pve-sim.
 
 mod corpus;
+mod corpus_variants;
 mod diagnose;
 mod doctor;
 mod generated;

@@ -8,9 +8,27 @@ use crate::bootstrap::diagnosis::stops_commands;
 use crate::bootstrap::evidence::File;
 use crate::bootstrap::finding::Finding;
 use crate::bootstrap::payload::{Distribution, Sentinel};
-use crate::bootstrap::{Format, history, kubeadm, log};
+use crate::bootstrap::{Format, commands, history, kubeadm, log};
+
+/// How often, and for how many seconds after cloud-init's end, a log that is behind gets another look. It stays
+/// behind for as long as a process that the commands started holds the filter's pipe open.
+const LOG_WAITS: u8 = 5;
+const LOG_PATIENCE: f64 = 30.0;
 
 impl Case<'_> {
+    /// Some images pipe the output through a filter that holds it back until after cloud-init has written its result.
+    pub(super) fn awaits_log(&self, verdict: Verdict) -> bool {
+        let boot = &self.log.last;
+        let hangs_on_log = verdict == Failed || verdict == Succeeded && self.is_service_without_node();
+        let is_behind =
+            self.evidence.has(File::Log) && !boot.is_complete() && kubeadm::failure(&boot.output).is_none();
+        let ended = self.history.finished().map(|stamp| stamp.uptime);
+        let is_recent =
+            self.evidence.uptime().zip(ended).is_none_or(|(now, ended)| now - ended < LOG_PATIENCE);
+        let has_time = !self.subject.overdue && self.subject.witness.waits_for_log < LOG_WAITS;
+        hangs_on_log && self.evidence.has(File::Result) && is_behind && is_recent && has_time
+    }
+
     /// On a full disk cloud-init gets to its end and cannot write the result.
     pub(super) fn died_of_full_disk(&self) -> bool {
         let unwritten = self.evidence.text(File::BootFinished) == Some("");
@@ -26,7 +44,7 @@ impl Case<'_> {
     pub(super) fn finished(&self, service: Option<Distribution>) -> Ruling {
         let boot = &self.log.last;
         if let Some(service) = service.filter(|_| self.evidence.has(File::Sentinel)) {
-            return self.awaiting_node(service);
+            return self.service_started(service);
         }
         if !self.history.commands_ran_in_this_boot() {
             return self.history.explain();
@@ -43,7 +61,7 @@ impl Case<'_> {
         let cause = finding.as_ref().and_then(|finding| finding.cause);
         let data_unused = finding.as_ref().is_some_and(|finding| self.left_data_unused(finding));
         if let Some(service) = service.filter(|_| !data_unused) {
-            return self.awaiting_node(service);
+            return self.service_started(service);
         }
         let Some(finding) = finding else { return self.finished_quietly() };
         if let Some(line) = kubeadm::sentinel_unwritable(&boot.output) {
@@ -146,6 +164,7 @@ impl Case<'_> {
         };
         let mut message = "cloud-init finished, but the sentinel was not written".to_owned();
         let finding = match (log::most_telling(output), self.history.other_instance()) {
+            _ if let Some(first) = commands::first_error(output) => first,
             (Some(line), _) if log::is_complaint(line) => {
                 Finding::new(Cause::CommandFailed, format!("{message}: {line}"))
             }
@@ -161,26 +180,7 @@ impl Case<'_> {
         (verdict, finding.log(log::excerpt(output)))
     }
 
-    fn awaiting_node(&self, service: Distribution) -> Ruling {
-        let output = &self.log.last.output;
-        let message = format!("cloud-init has finished, and only a Node can show that {service} works");
-        let complaint = output.iter().rfind(|line| log::is_complaint(line));
-        let root = self
-            .diagnosis
-            .root_cause()
-            .filter(|found| found.cause != Some(Cause::CommandFailed) || complaint.is_none());
-        let finding = match (root, complaint) {
-            (Some(root), _) => root,
-            (None, Some(line)) => Finding::new(Cause::ServiceFailed, line.trim()).log(log::excerpt(output)),
-            (None, None) if self.subject.overdue => {
-                Finding::new(Cause::NodeNotJoined, message).log(log::excerpt(output))
-            }
-            (None, None) => return (self.waiting_for_node(), Finding::plain(message)),
-        };
-        (self.waiting_for_node(), finding)
-    }
-
-    fn waiting_for_node(&self) -> Verdict {
+    pub(super) fn waiting_for_node(&self) -> Verdict {
         if self.wants_explanation() { Unknown } else { Pending }
     }
 }

@@ -1,10 +1,12 @@
 //! Decides the verdict: a pure function of the evidence and the bootstrap data.
 
 mod finished;
+mod service;
 
 use std::time::Duration;
 
 use super::cloud_init::Outcome;
+use super::crashes::Crashes;
 use super::diagnosis::Diagnosis;
 use super::evidence::{Evidence, File, Subject, Witness};
 use super::finding::Finding;
@@ -17,6 +19,7 @@ use crate::api::report::{Cause, Report, Verdict};
 
 /// The same for every look at a healthy guest, so that the status does not change with each.
 const RUNNING: &str = "the guest is up, and its bootstrap has not finished";
+const LOG_BEHIND: &str = "cloud-init has finished; waiting for its output log, which is behind";
 const SILENT: &str = "waiting for the guest agent to answer";
 /// A stock image installs its agent at first boot, so a guest without a network can never tell us of that.
 const STILL_SILENT: &str = "waiting for the guest agent to answer. A guest that installs its agent at first boot \
@@ -34,10 +37,8 @@ pub struct Judgement {
 
 pub fn judge(evidence: &Evidence, subject: &Subject<'_>) -> Judgement {
     let outcome = &Outcome::read(evidence);
-    let log = &match evidence.text(File::DebugLog) {
-        Some(text) => Log::parse(text).without_output(),
-        None => Log::parse(evidence.text(File::Log).unwrap_or_default()),
-    };
+    let log = Log::parse(evidence.text(File::Log).unwrap_or_default());
+    let log = &evidence.text(File::DebugLog).into_iter().fold(log, Log::with_debug_log);
     let case = Case {
         evidence,
         subject,
@@ -46,9 +47,14 @@ pub fn judge(evidence: &Evidence, subject: &Subject<'_>) -> Judgement {
         diagnosis: Diagnosis { outcome, boot: &log.last },
         history: History { evidence, subject, outcome, log },
     };
-    let (verdict, finding) = case.decide();
-
     let mut witness = subject.witness.clone();
+    let (verdict, finding) = match case.decide() {
+        (verdict, _) if case.awaits_log(verdict) => {
+            witness.waits_for_log += 1;
+            (Pending, Finding::plain(LOG_BEHIND))
+        }
+        ruling => ruling,
+    };
     witness.jammed = evidence.is_jammed() || (witness.jammed && !evidence.answered());
     if evidence.obstacle.is_none() {
         if witness.boot_id.is_none() && evidence.was_read(File::BootId) {
@@ -95,7 +101,8 @@ impl Case<'_> {
         if evidence.has(File::Result) || self.died_of_full_disk() {
             let (verdict, finding) = self.finished(service);
             let unread = evidence.error(File::Log).map(|error| format!("{}: {error}", File::Log.path()));
-            return (verdict, finding.warn(self.diagnosis.warnings()).warn(unread));
+            let crashes = Crashes::parse(evidence.text(File::CrashReport).unwrap_or_default());
+            return (verdict, crashes.explain(finding).warn(self.diagnosis.warnings()).warn(unread));
         }
         if evidence.lacks(File::Status) { self.not_started() } else { self.running() }
     }
@@ -178,7 +185,11 @@ impl Case<'_> {
                 Finding::new(Cause::UserDataNotRecognized, message).hint(hints::IGNITION),
             );
         }
-        if self.subject.payload.sentinel() == Sentinel::NotWritten || self.service().is_some() {
+        if let Some(service) = self.service().filter(|_| !self.subject.payload.expects_node()) {
+            if self.evidence.has(File::Sentinel) {
+                return (Succeeded, service::started_without_node(service));
+            }
+        } else if self.subject.payload.sentinel() == Sentinel::NotWritten || self.service().is_some() {
             let message = "the guest does not report on its bootstrap, so only its Node can tell";
             let finding = Finding::plain(message);
             return (

@@ -2,8 +2,10 @@
 
 mod before_boot;
 mod causes;
+mod first_error;
 mod proof;
 mod safety;
+mod without_node;
 
 use std::collections::BTreeMap;
 

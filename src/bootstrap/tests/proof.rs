@@ -324,7 +324,8 @@ fn a_module_that_failed_is_not_forgotten_in_a_reboot() {
 
 #[test]
 fn a_node_does_not_overrule_a_guest_that_missed_one_call() {
-    static HEARD: Witness = Witness { boot_id: Some(String::new()), troubled: false, jammed: false };
+    static HEARD: Witness =
+        Witness { boot_id: Some(String::new()), troubled: false, jammed: false, waits_for_log: 0 };
     let busy = Fake::running("").failing(File::Result, GuestError::Silent("timeout".into()));
     for (overdue, verdict) in [(false, Pending), (true, Unknown)] {
         let report = busy.report_on(KUBEADM_DATA, |subject| {

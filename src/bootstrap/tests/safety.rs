@@ -99,12 +99,13 @@ fn only_a_bounded_part_of_any_file_is_kept() {
 }
 
 /// The ways in which bootstrap data holds a secret.
-fn data_holding(secret: &str) -> [String; 8] {
+fn data_holding(secret: &str) -> [String; 9] {
     let file = |rest: String| format!("{KUBEADM_DATA}write_files:\n- path: /etc/app/secret.env\n{rest}\n");
     [
         format!("{KUBEADM_DATA}users:\n- name: ops\n  plain_text_passwd: {secret}\n"),
         format!("{KUBEADM_DATA}chpasswd:\n  list: |\n    ops:{secret}\n"),
         format!("{KUBEADM_DATA}  - API_TOKEN={secret} ./enrol: not yaml\r\n"),
+        format!("{KUBEADM_DATA}  - /opt/enroll example.org {secret}\n"),
         file(format!("  content: |\n    {secret}")),
         file(format!("  content: \"first\\nVALUE={secret}\\n\"")),
         file(format!("  encoding: b64\n  content: {}", BASE64_STANDARD.encode(secret))),
@@ -127,6 +128,41 @@ proptest! {
             let shown = format!("{:?}", Fake::finished(&line).report_on(&data, |_| {}));
             prop_assert!(shown.contains("error: "), "{shown}");
             prop_assert!(!shown.contains(&secret[..6]) && !shown.contains(&secret[secret.len() - 6..]), "{data}\n{shown}");
+        }
+    }
+
+    #[test]
+    fn no_argument_of_a_traced_command_survives_any_prefix_although_the_data_is_unknown(
+        secret in "qz[a-z]{6,12}",
+        prefix in "(\\[[0-9: -]{1,19}\\] |[a-z0-9-]{1,8}[|>:] ?|\x1b\\[2m)?",
+        prompt in "\\+{1,3}([a-z.]{1,8}:[0-9]{1,3}[:>])? ",
+        program in "(/opt/|\\./)?[a-z][a-z0-9@:_.-]{0,8}",
+    ) {
+        for arguments in [secret.clone(), format!("-v '{secret} x'"), format!("'first line\n{secret}' last")] {
+            let guest = Fake::finished(&format!("{prefix}{prompt}{program} {arguments}")).errors(&[COMMANDS_FAILED]);
+            let shown = format!("{:?}", guest.report_on("", |_| {}));
+            prop_assert!(shown.contains(&program) && !shown.contains(&secret), "{shown}");
+        }
+    }
+
+    #[test]
+    fn no_argument_in_the_data_survives_however_its_command_is_repeated(secret in "qz[a-z]{6,12}", noise in "[ -~]{0,20}") {
+        let commands = [
+            format!("enroll example.org {secret}"),
+            format!("\"true && sudo enroll example.org '{secret}' || exit 1\""),
+            format!("[enroll, example.org, {secret}]"),
+        ];
+        let repeats = [
+            format!("{noise} enroll example.org {secret}"),
+            format!("runcmd: line 3: 712 Killed enroll example.org \"{secret}\""),
+            format!("error: Command: ['/usr/bin/enroll', 'example.org', '{secret}']"),
+            format!("sudo: root : COMMAND=/usr/bin/enroll example.org {secret}"),
+        ];
+        for command in &commands {
+            let payload = Payload::new(format!("{KUBEADM_DATA}  - {command}\n").as_bytes());
+            for shown in repeats.iter().map(|line| payload.redact(line)) {
+                prop_assert!(!shown.contains(&secret), "{command}\n{shown}");
+            }
         }
     }
 

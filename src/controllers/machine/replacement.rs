@@ -15,7 +15,7 @@ use crate::{
         objects::{self, annotation, is_externally_managed},
     },
     metrics::METRICS,
-    remediation::{self, Fate, Schedule},
+    remediation::{self, Fate, Obstacle, Schedule},
     vm::{Record, RecordStore, status::Failure},
 };
 
@@ -43,7 +43,7 @@ pub async fn decide(
             .await?;
     }
     Ok(match Fate::of(failure, record, machine.spec.settings.on_failure, context.now()) {
-        Fate::Replaced { wait, .. } => Fate::Replaced { wait, covered: is_covered(context, owners).await? },
+        Fate::Replaced { wait, .. } => Fate::Replaced { wait, obstacle: obstacle(context, owners).await? },
         fate => fate,
     })
 }
@@ -101,11 +101,14 @@ async fn list(
     )))
 }
 
-/// Whether something acts on the request for a replacement. A pool does so by itself.
-async fn is_covered(context: &Context, owners: &Owners) -> Result<bool> {
+/// What keeps the request for a replacement from being acted on. A pool acts by itself.
+async fn obstacle(context: &Context, owners: &Owners) -> Result<Option<Obstacle>> {
     if owners.pool.is_some() {
-        return Ok(true);
+        return Ok(None);
+    }
+    if owners.machine.owner_references().iter().any(|owner| owner.kind == "TalosControlPlane") {
+        return Ok(Some(Obstacle::TalosControlPlane));
     }
     let checks = context.api::<MachineHealthCheck>(&*owners.machine).list(&Default::default()).await?;
-    Ok(checks.iter().any(|check| check.covers(&owners.machine)))
+    Ok((!checks.iter().any(|check| check.covers(&owners.machine))).then_some(Obstacle::NoHealthCheck))
 }

@@ -3,14 +3,16 @@
 use std::{ops::ControlFlow::Continue, time::Duration};
 
 use jiff::Timestamp;
+use secrecy::ExposeSecret;
 
 use super::{Flow, LATER, Last, Planner, Query, idle, locked, need, params, rest};
 use crate::{
     api::Reason,
+    bootstrap::Payload,
     datacenter::Vm,
     time::after,
     vm::{
-        Desired,
+        BootInputs, Desired, Node,
         ownership::Ownership,
         record::{Attempt, Boot, Op, Presence, SeedVolume, Seen},
         spec::{hardware::retagged, network::macs},
@@ -21,15 +23,35 @@ use crate::{
 const INVENTORY_LAG: Duration = Duration::from_secs(15);
 
 impl<'a> Planner<'a> {
-    pub(super) fn maintain(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Last {
+    pub(super) fn maintain(
+        &self,
+        desired: &Desired,
+        inputs: &BootInputs,
+        attempt: &Attempt,
+        boot: &Boot,
+    ) -> Last {
         self.follow_vm(attempt, boot)?;
+        self.note_role(desired, inputs, attempt, boot)?;
         let next_poll = self.follow_bootstrap(desired, attempt, boot)?;
         if boot.seen.presence.is_within_reach() && boot.seen.lock.is_none() {
             self.remove_secrets(desired, attempt, boot)?;
             self.retag(desired, attempt)?;
         }
+        let expiry =
+            boot.data_expires(desired).filter(|at| *at > self.now && boot.needs_data(desired, self.now));
         // An inventory that disagrees with the record wakes the machine.
-        idle(next_poll)
+        idle(next_poll.into_iter().chain(expiry.map(|at| self.until(at))).min())
+    }
+
+    /// Records that no Node is to come, while the bootstrap data that says so is still at hand.
+    fn note_role(&self, desired: &Desired, inputs: &BootInputs, attempt: &Attempt, boot: &Boot) -> Flow {
+        let is_open = desired.identity.node == Node::Awaited && !boot.has_no_kubelet;
+        match &inputs.data {
+            Ok(data) if is_open && !Payload::new(data.expose_secret()).expects_node() => {
+                self.note_boot(attempt, |boot| boot.has_no_kubelet = true)
+            }
+            _ => Continue(()),
+        }
     }
 
     /// Keeps `boot.seen` up to date. While the inventory agrees with it, that costs no call.
@@ -74,11 +96,9 @@ impl<'a> Planner<'a> {
             let is_new_run = (is_running || seen.halted.is_some())
                 && !is_trusted
                 && snapshot.started_after(&attempt.at, boot.proved_at());
-            if is_new_run {
-                boot.proved_at = self.observed.vm.as_ref().map(|(at, _)| *at);
-            }
-            // DHCP may give a restarted guest another address.
             if is_new_run || (is_running && boot.seen.presence != Presence::Running) {
+                boot.proved_at = self.observed.vm.as_ref().map(|(at, _)| *at);
+                // DHCP may give a restarted guest another address.
                 boot.readdress_until = Some(after(self.now, super::verdict::READDRESS_FOR));
             }
             (boot.seen, boot.storages) = (seen, storages);
@@ -101,7 +121,7 @@ impl<'a> Planner<'a> {
 
     fn remove_secrets(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Flow {
         let seeds = &attempt.seeds;
-        if boot.needs_data(desired)
+        if boot.needs_data(desired, self.now)
             || (seeds.litter.is_empty() && !seeds.current.as_ref().is_some_and(SeedVolume::has_secrets))
         {
             return Continue(());
@@ -142,6 +162,7 @@ pub(super) fn first_boot(vm: &Vm, now: Timestamp) -> Boot {
         timed_out: false,
         proved_at: None,
         had_node: false,
+        has_no_kubelet: false,
         lost_address: None,
     }
 }

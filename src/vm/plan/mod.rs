@@ -81,7 +81,7 @@ impl<'a> Planner<'a> {
         };
         self.follow_request(attempt)?;
         match (self.goal, &attempt.boot) {
-            (Goal::Exist(desired, _), Some(boot)) => self.maintain(desired, attempt, boot),
+            (Goal::Exist(desired, inputs), Some(boot)) => self.maintain(desired, inputs, attempt, boot),
             (Goal::Exist(desired, inputs), None) if attempt.discard.is_none() => {
                 self.create(desired, inputs, attempt)
             }

@@ -5,13 +5,14 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Seen, is_default};
+use super::{Presence, Seen, is_default};
 use crate::{
     api::{
         machine::BootstrapCheck,
         report::{Report, Verdict},
     },
     bootstrap::Witness,
+    time::after,
     vm::spec::desired::Desired,
 };
 
@@ -49,6 +50,9 @@ pub struct Boot {
     /// The machine had a Node before it had a verdict. During a move the Machine's nodeRef is briefly empty.
     #[serde(default, skip_serializing_if = "is_default")]
     pub had_node: bool,
+    /// The bootstrap data is for a role that never becomes a Node, such as a k0s controller.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_no_kubelet: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost_address: Option<LostAddress>,
 }
@@ -71,9 +75,16 @@ impl Boot {
     }
 
     /// Whether the guest may still need its bootstrap data. Once it does not, the seed's secrets leave storage.
-    pub(crate) fn needs_data(&self, desired: &Desired) -> bool {
+    pub(crate) fn needs_data(&self, desired: &Desired, now: Timestamp) -> bool {
         let node_decides = self.timed_out || desired.check == BootstrapCheck::None;
-        !(self.verdict().is_final() || self.accepted || (node_decides && desired.has_node()))
+        let has_read_it = desired.has_node() || self.data_expires(desired).is_some_and(|at| now >= at);
+        !(self.verdict().is_final() || self.accepted || (node_decides && has_read_it))
+    }
+
+    /// No Node will show that a machine without a kubelet has read its data, so one whole time-out of running does.
+    pub(crate) fn data_expires(&self, desired: &Desired) -> Option<Timestamp> {
+        let is_counting = self.has_no_kubelet && self.seen.presence == Presence::Running;
+        is_counting.then(|| after(self.proved_at(), desired.bootstrap_timeout))
     }
 
     /// The lost DHCP address, if its loss has failed the machine.

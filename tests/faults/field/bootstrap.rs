@@ -49,6 +49,26 @@ async fn workers_that_keep_failing_are_paced_and_control_planes_are_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_talos_control_plane_machine_that_times_out_says_that_nothing_replaces_it() {
+    let rig = cluster();
+    rig.set_guests(|_| Script::new(Outcome::Hangs).agent(Agent::Absent));
+    rig.add_control_plane("c", "m", json!({"timeouts": {"bootstrap": "2m"}}));
+    rig.says(mins(1), "m", "WaitingForBootstrap", &[]).await;
+    // The stand-in for Cluster API collects an object whose owner is missing, and replaces only a set's Machines.
+    let mut owner = rig.kube.json::<capve::capi::Cluster>("c").unwrap().as_owner();
+    owner["kind"] = "TalosControlPlane".into();
+    let metadata = json!({"ownerReferences": [owner], "labels": {capve::capi::SET_NAME_LABEL: null}});
+    rig.kube.patch::<Machine>("m", json!({"metadata": metadata}));
+    rig.says(
+        mins(3),
+        "m",
+        "BootstrapTimedOut",
+        &["Talos control plane does not remediate", "delete the Machine"],
+    )
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn guests_that_cannot_be_asked_turn_ready_with_their_node_and_say_so() {
     let talos = Script::new(Outcome::NoCloudInit { sentinel: false });
     for script in [talos.clone(), talos.agent(Agent::Absent), Script::default().agent(Agent::Blocked)] {

@@ -17,6 +17,7 @@ mod run_states;
 mod sources;
 mod stress;
 mod uploads;
+mod without_node;
 
 use std::time::Duration;
 

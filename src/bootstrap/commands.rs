@@ -1,0 +1,215 @@
+//! Finds the first error among the commands' output that explains the later ones.
+//!
+//! The commands are one script that goes on after an error, so its last words are usually a consequence: a name does
+//! not resolve, so a key is not fetched, so a package is not found, so kubeadm is missing. The search walks that
+//! chain backwards, and stops at the nearest error that needs no other to explain it.
+
+use super::finding::Finding;
+use super::{hints, log};
+use crate::api::report::Cause;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    // These explain themselves.
+    Dns,
+    Download,
+    ImagePull,
+    Lock,
+    FileSystem,
+    Version,
+    Dependency,
+    // Each of these may follow from any kind above it.
+    Key,
+    Package,
+    /// A package manager's last word, which only says that something above it failed.
+    Summary,
+    Missing,
+}
+
+impl Kind {
+    /// The order matters: `Failed to fetch ... Temporary failure resolving` is about DNS.
+    fn of(line: &str) -> Option<Self> {
+        let patterns = [
+            (Self::Dns, hints::unresolved_name()),
+            (
+                Self::ImagePull,
+                regex!(
+                    r"(?i-u)failed to (pull|resolve) (and unpack )?(image|reference)|pull access denied|manifest unknown|initializing source docker:"
+                ),
+            ),
+            (
+                Self::Lock,
+                regex!(
+                    r"(?x) ^E:\ (Could\ not\ get\ lock|Unable\ to\ (acquire|lock)) | ^dpkg:\ error:\ dpkg\ .*lock
+                    | Failed\ to\ obtain\ the\ transaction\ lock | can't\ create\ transaction\ lock
+                    | System\ management\ is\ locked"
+                ),
+            ),
+            (
+                Self::Version,
+                regex!(r"^E: Version '.*' for '.*' was not found|^No match for argument: [^ ]+-[0-9]"),
+            ),
+            (Self::Package, regex!(r"Depends: .* but it is not installable")),
+            (
+                Self::Dependency,
+                regex!(r"^ [^ ]* +:? *(Pre)?(Depends|Conflicts|Breaks): |^ +- nothing provides "),
+            ),
+            (
+                Self::Key,
+                regex!(
+                    r"(?x) NO_PUBKEY | EXPKEYSIG | BADSIG | Missing\ key\ [0-9A-F]{16} | Signing\ key\ .*\ is\ not\ bound
+                    | ^E:\ The\ repository\ .*\ is\ not\ signed | GPG\ check\ FAILED | GPG\ signature\ verification\ error
+                    | ^Public\ key\ for\ .*\ is\ not\ installed | GPG\ key\ retrieval\ failed
+                    | ^gpg:\ (no\ valid\ OpenPGP|cannot\ open|can't|dearmoring\ failed|keyserver\ .*failed)"
+                ),
+            ),
+            (
+                Self::Missing,
+                regex!(
+                    r"(?x) :\ (command\ )?not\ found$ | No\ such\ file\ or\ directory | Directory\ nonexistent
+                    | [Uu]nit\ (file\ )?[^\ ]+\ (not\ found|does\ not\ exist|could\ not\ be\ found)
+                    | ^curl:\ \(23\) | ^(tar|gzip|xz|unzip):\ .*(not\ in\ gzip|[Uu]nexpected|Child\ returned|not\ recoverable|not\ look\ like)"
+                ),
+            ),
+            (
+                Self::Download,
+                regex!(
+                    r"(?x) ^curl:\ \([0-9]+\) | Curl\ error\ \([0-9]+\) | Status\ code:\ [45][0-9]{2}\ for\  | \ ERROR\ [45][0-9]{2}:
+                    | ^ERROR\ [45][0-9]{2}: | ^wget:\ | ^Connecting\ to\ .*\ failed: | ^[EW]:\ Failed\ to\ fetch\  | Release\ file\ for\ .*\ is\ (not\ valid\ yet|expired)"
+                ),
+            ),
+            (
+                Self::FileSystem,
+                regex!(
+                    r"(?x) ^(mkdir|install|cp|mv|ln|touch|tee):\ .*:\ (Read-only\ file\ system|Permission\ denied|Not\ a\ directory|Operation\ not\ permitted)
+                    | :\ cannot\ create\ .*:\ (Read-only\ file\ system|Permission\ denied)"
+                ),
+            ),
+            (
+                Self::Package,
+                regex!(
+                    r"(?x) ^E:\ (Unable\ to\ locate\ package|Package\ .*\ has\ no\ installation|Malformed|Type\ '|dpkg\ was\ interrupted)
+                    | ^E:\ The\ repository | ^No\ match\ for\ argument | ^All\ matches\ were\ filtered\ out | ^No\ package\ .*\ available
+                    | ^dpkg:\ error\ processing | ^No\ provider\ of\ '"
+                ),
+            ),
+            (
+                Self::Summary,
+                regex!(
+                    r"^E: |^Error: (Unable to find a match|Failed to download|Error downloading|Transaction|Nothing to do)|^\(try to add '--"
+                ),
+            ),
+        ];
+        let is_aside = regex!(r"^\++ |^[WI][0-9]{4} |\[WARNING |^sudo: unable to resolve").is_match(line);
+        patterns.into_iter().find(|(_, pattern)| !is_aside && pattern.is_match(line)).map(|(kind, _)| kind)
+    }
+
+    fn may_follow_from(self, earlier: Self) -> bool {
+        match (self, earlier) {
+            _ if self == earlier => true,
+            (Self::Key | Self::Package | Self::Summary, Self::ImagePull) => false,
+            // Without gpg or its folder there is no key, but a stray "not found" breaks no package.
+            (Self::Key, Self::Missing) | (Self::Missing, _) => true,
+            (Self::Key, _) => matches!(earlier, Self::Dns | Self::Download | Self::FileSystem),
+            (Self::Package | Self::Summary, _) => !matches!(earlier, Self::Missing),
+            _ => false,
+        }
+    }
+
+    fn cause(self) -> Cause {
+        match self {
+            Self::Dns => Cause::NameNotResolved,
+            Self::Download | Self::ImagePull => Cause::DownloadFailed,
+            Self::FileSystem | Self::Missing => Cause::CommandFailed,
+            _ => Cause::PackageInstallFailed,
+        }
+    }
+
+    fn hint(self, line: &str) -> Option<&'static str> {
+        hints::for_words(line).or(match self {
+            Self::ImagePull => hints::for_cause(Cause::KubeadmImagePullFailed),
+            Self::Lock => Some(hints::PACKAGE_LOCK),
+            Self::Version => Some(hints::PACKAGE_VERSION),
+            Self::Dependency => Some(hints::PACKAGE_DEPENDENCY),
+            Self::Key => Some(hints::PACKAGE_KEY),
+            Self::FileSystem => Some(hints::FILE_SYSTEM),
+            _ => None,
+        })
+    }
+}
+
+/// What explains the last complaint in `lines`, if that is an error of a known kind.
+pub(super) fn first_error(lines: &[String]) -> Option<Finding> {
+    let is_error =
+        |line: &String| Kind::of(line).is_some() || log::is_complaint(line) && !is_closing_note(line);
+    let last = lines.iter().rposition(is_error)?;
+    explain(lines, last)
+}
+
+/// What explains that a program or file is missing at the end of `lines`. A failed install is the likeliest reason,
+/// whatever else went wrong after it.
+pub(super) fn why_missing(lines: &[String]) -> Option<Finding> {
+    failed_install(lines).or_else(|| {
+        let last = lines.iter().rposition(|line| Kind::of(line).is_some_and(|kind| kind != Kind::Missing))?;
+        explain(lines, last).filter(|_| !has_recovered(lines, last))
+    })
+}
+
+/// What explains the last time that a package manager gave up.
+pub(super) fn failed_install(lines: &[String]) -> Option<Finding> {
+    let gave_up =
+        |line: &String| regex!(r"^(E: |Error: |\(try to add)").is_match(line) && Kind::of(line).is_some();
+    explain(lines, lines.iter().rposition(gave_up)?)
+}
+
+fn explain(lines: &[String], symptom: usize) -> Option<Finding> {
+    /// How many errors back the search goes. A log may be nothing but errors.
+    const REACH: usize = 200;
+    let mut chain = vec![(symptom, Kind::of(&lines[symptom])?)];
+    let errors = (0..symptom).rev().filter_map(|at| Some((at, Kind::of(&lines[at])?)));
+    for (at, kind) in errors.take(REACH) {
+        let &(later_at, later) = chain.last()?;
+        // An install that worked in between cuts the chain, unless a repository was lost before it.
+        let is_apart = (kind == later || later == Kind::Missing)
+            && lines[at..later_at].iter().any(|line| is_progress(line));
+        let is_stray = kind == Kind::Missing && later_at - at > 3;
+        if later.may_follow_from(kind) && !is_apart && !is_stray && !has_recovered(&lines[..=symptom], at) {
+            chain.push((at, kind));
+        }
+    }
+    let &(at, kind) = chain.last()?;
+    // A missing `gpg` is the line to show, and a failed install is still what happened.
+    let class = chain.iter().rev().map(|(_, kind)| *kind).find(|kind| *kind != Kind::Missing).unwrap_or(kind);
+    let shown = chain.iter().rev().take(4).map(|(at, _)| *at).chain([symptom]).map(|at| lines[at].clone());
+    let mut message = lines[at].trim().to_owned();
+    // apt names the missing key on one line, and the repository that needs it on another.
+    let refusal =
+        lines[at + 1..=symptom].iter().find(|line| kind == Kind::Key && line.ends_with(" is not signed."));
+    message.extend(refusal.map(|line| format!("; {line}")));
+    Some(Finding::new(class.cause(), message).hint(kind.hint(&lines[at])).log(shown))
+}
+
+/// Did a later try get past the error on line `at`?
+fn has_recovered(lines: &[String], at: usize) -> bool {
+    let (error, mut later) = (&lines[at], lines[at + 1..].iter());
+    let fetched = regex!(r"^(?:Get|Hit):[0-9]+ [a-z]+://([^/: ]+)");
+    match Kind::of(error) {
+        Some(Kind::Dns | Kind::Download) if !error.contains("Release file") => {
+            // A server that refuses one file may well serve another.
+            !regex!(r"\b[45][0-9]{2}\b +[A-Z]|error: [45][0-9]{2}").is_match(error)
+                && later.filter_map(|line| fetched.captures(line)).any(|found| error.contains(&found[1]))
+        }
+        Some(Kind::Lock) if error.contains("/lists") => later.any(|line| fetched.is_match(line)),
+        Some(Kind::Lock) => later.any(|line| is_progress(line)),
+        _ => false,
+    }
+}
+
+fn is_progress(line: &str) -> bool {
+    regex!(r"^Setting up |^Complete!").is_match(line)
+}
+
+/// The advice that curl prints after an error.
+fn is_closing_note(line: &str) -> bool {
+    regex!(r"^curl failed to verify|^establish a secure connection").is_match(line)
+}
