@@ -31,10 +31,12 @@ pub async fn record(lab: &RealLab, fault: &Fault) -> Result<()> {
     let mut draft = lab.cluster_template().generate_unchanged().await?;
     for plane in draft.objects.iter_mut().filter(|object| object["kind"] == "KubeadmControlPlane") {
         let config = &mut plane["spec"]["kubeadmConfigSpec"];
-        config["initConfiguration"]["timeouts"] = json!({
-            "controlPlaneComponentHealthCheckSeconds": PATIENCE_SECONDS,
-            "kubeletHealthCheckSeconds": PATIENCE_SECONDS,
-        });
+        for part in ["initConfiguration", "joinConfiguration"] {
+            config[part]["timeouts"] = json!({
+                "controlPlaneComponentHealthCheckSeconds": PATIENCE_SECONDS,
+                "kubeletHealthCheckSeconds": PATIENCE_SECONDS,
+            });
+        }
         (fault.plant)(config);
     }
     draft
