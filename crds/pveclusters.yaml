@@ -762,31 +762,61 @@ spec:
                     type: boolean
                 type: object
               recentFailures:
-                description: The last ten failures of machines, newest first. They outlive the machines.
+                description: >-
+                  The last ten failures of machines, newest first, with alike ones folded. They
+                  outlive the machines.
                 items:
                   properties:
                     cause:
                       description: The cause in its bootstrap report.
+                      maxLength: 253
                       type: string
                     count:
                       description: How many machines have failed in this way, each within an hour of the last.
                       format: int64
                       minimum: 0.0
                       type: integer
+                    earlierMachines:
+                      description: The PveMachines and Machines that failed in this way before it, newest first.
+                      items:
+                        maxLength: 253
+                        type: string
+                      maxItems: 20
+                      type: array
+                    hint:
+                      description: What to change.
+                      maxLength: 1000
+                      type: string
                     host:
                       description: The host that it ran on.
+                      maxLength: 253
                       type: string
+                    log:
+                      description: The telling lines of the guest's logs, redacted, at most 4 KiB.
+                      items:
+                        maxLength: 1000
+                        type: string
+                      maxItems: 40
+                      type: array
                     machine:
                       description: The PveMachine that last failed in this way.
+                      maxLength: 253
                       type: string
                     message:
                       description: What went wrong, in one line.
+                      maxLength: 1000
+                      type: string
+                    owner:
+                      description: The Machine that owned it, if that had another name.
+                      maxLength: 253
                       type: string
                     reason:
                       description: The reason of its `Ready` condition.
+                      maxLength: 253
                       type: string
                     template:
                       description: The template or pool that it was made from.
+                      maxLength: 253
                       type: string
                     time:
                       description: When it failed.
@@ -800,6 +830,7 @@ spec:
                   - reason
                   - time
                   type: object
+                maxItems: 10
                 type: array
             type: object
         required:

@@ -72,7 +72,7 @@ spec:
                       template:
                         description: >-
                           A PveMachine's spec. A change here, or of the MachinePool's version, rolls the
-                          machines.
+                          machines, except in the fields that may change on a live one.
                         properties:
                           bootstrapCheck:
                             description: "`Auto` (the default) asks the guest, and goes by the Node where it gives no proof. `Required` insists on the guest's word. `None` does not ask. May change."

@@ -667,6 +667,12 @@ spec:
                     description: The infrastructure exists. Once true, it stays true.
                     type: boolean
                 type: object
+              reasonSince:
+                description: >-
+                  When `Ready` got its present reason. Its `lastTransitionTime` moves only when
+                  it turns true or false.
+                format: date-time
+                type: string
               vm:
                 description: The VM, as it was last seen.
                 properties:

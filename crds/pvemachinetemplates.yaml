@@ -25,7 +25,9 @@ spec:
           spec:
             properties:
               template:
-                description: What each PveMachine starts as.
+                description: >-
+                  What each PveMachine starts as. In its spec only `onFailure`, `timeouts` and
+                  `bootstrapCheck` may change, and existing machines follow them.
                 properties:
                   metadata:
                     description: Labels and annotations for the objects made from this.

@@ -16,11 +16,33 @@ spec:
       expression: >-
         has(request.dryRun) && request.dryRun && has(object.metadata.annotations) &&
         'topology.cluster.x-k8s.io/dry-run' in object.metadata.annotations
+    # Cluster API answers any change to these templates with a new one, which rolls the machines.
+    - name: ofTopology
+      expression: >-
+        has(oldObject.metadata.labels) && 'topology.cluster.x-k8s.io/owned' in oldObject.metadata.labels ||
+        has(oldObject.metadata.ownerReferences) &&
+        oldObject.metadata.ownerReferences.exists(owner, owner.kind == 'ClusterClass')
+    - name: mutable
+      expression: "['onFailure', 'timeouts', 'bootstrapCheck']"
+    - name: before
+      expression: oldObject.spec.template.spec
+    - name: after
+      expression: object.spec.template.spec
   validations:
-    - expression: variables.topologyDryRun || object.spec.template.spec == oldObject.spec.template.spec
+    - expression: >-
+        variables.topologyDryRun ||
+        variables.after.all(field, field in variables.mutable || field in variables.before) &&
+        variables.before.all(field, field in variables.mutable ||
+        field in variables.after && variables.after[field] == variables.before[field])
       message: >-
-        spec.template.spec is immutable: make a PveMachineTemplate with a new name and point the
-        MachineDeployment or control plane at it, which rolls the machines
+        spec.template.spec is immutable, except for onFailure, timeouts and bootstrapCheck: make a
+        PveMachineTemplate with a new name and point the MachineDeployment or control plane at it, which rolls
+        the machines
+    - expression: variables.topologyDryRun || !variables.ofTopology || variables.after == variables.before
+      message: >-
+        a ClusterClass manages this template, and would roll its machines: annotate the group in the Cluster's
+        spec.topology with pve.infrastructure.cluster.x-k8s.io/on-failure, /bootstrap-check, /create-timeout or
+        /bootstrap-timeout instead
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

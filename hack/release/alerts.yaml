@@ -29,7 +29,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Guests keep ending in {{ $labels.verdict }}: {{ $labels.cause }}."
-          description: See status.recentFailures of the PveClusters.
+          description: Run `capve status -A`, or see status.recentFailures of the PveClusters.
       - alert: CapveVMsKeepBeingRemade
         expr: sum(increase(capve_vm_recreations_total[30m])) > 3
         labels: {severity: warning}

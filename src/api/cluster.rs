@@ -1,12 +1,14 @@
 //! `PveCluster`: where a cluster's VMs go, and how Proxmox is reached.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use super::failure::RecentFailure;
 use super::{
     Initialization,
+    failure::MAX_FAILURES,
     machine::{Settings, VmidRange},
     names::{Ip, Name, PoolName},
     network::PoolRef,
@@ -182,8 +184,9 @@ pub struct PveClusterStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub failure_domains: Vec<PublishedDomain>,
-    /// The last ten failures of machines, newest first. They outlive the machines.
+    /// The last ten failures of machines, newest first, with alike ones folded. They outlive the machines.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_FAILURES))]
     pub recent_failures: Vec<RecentFailure>,
     /// `Ready`, `ProxmoxAvailable`, `Paused` and, with a load balancer, `LoadBalancerReady`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -198,26 +201,4 @@ pub struct PublishedDomain {
     pub name: String,
     /// Whether control-plane machines may go here.
     pub control_plane: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct RecentFailure {
-    /// The PveMachine that last failed in this way.
-    pub machine: String,
-    /// The template or pool that it was made from.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub template: Option<String>,
-    /// The host that it ran on.
-    pub host: String,
-    /// When it failed.
-    pub time: Time,
-    /// How many machines have failed in this way, each within an hour of the last.
-    pub count: u32,
-    /// The reason of its `Ready` condition.
-    pub reason: String,
-    /// The cause in its bootstrap report.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cause: Option<String>,
-    /// What went wrong, in one line.
-    pub message: String,
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
 /// Messages travel up to Machines and Events; the latter take 1 kB.
-const MAX_MESSAGE_BYTES: usize = 1000;
+pub(super) const MAX_MESSAGE_BYTES: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumIter, IntoStaticStr)]
 pub enum ConditionType {

@@ -1,6 +1,6 @@
 //! `PveMachine`: one VM.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -192,6 +192,9 @@ pub struct PveMachineStatus {
     /// The message that goes with `failureReason`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
+    /// When `Ready` got its present reason. Its `lastTransitionTime` moves only when it turns true or false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason_since: Option<Time>,
     /// `Ready`, `VMProvisioned`, `Bootstrapped` and `Paused`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

@@ -5,6 +5,7 @@
 pub mod cluster;
 pub mod conditions;
 pub mod crds;
+pub(crate) mod failure;
 pub mod hardware;
 pub mod machine;
 pub mod names;
@@ -36,6 +37,9 @@ pub const ABANDON_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/abando
 /// The name of the credentials Secret in use, so that clean-up can find it when the spec no longer says.
 /// It is empty for the Secret given at install.
 pub const CREDENTIALS_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/credentials";
+
+/// Lists the values in a machine's spec that it has from its group, as opposed to those that a person set on it.
+pub(crate) const INHERITED_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/inherited";
 
 /// Marks the PveMachine that is a cluster's load balancer. Unlike its owner reference, it survives a restore.
 pub const LOAD_BALANCER_LABEL: &str = "pve.infrastructure.cluster.x-k8s.io/load-balancer";

@@ -48,7 +48,7 @@ pub const MAX_MEMBERS: u32 = 5000;
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 pub struct PveMachinePoolSpec {
-    /// A PveMachine's spec. A change here, or of the MachinePool's version, rolls the machines.
+    /// A PveMachine's spec. A change here, or of the MachinePool's version, rolls the machines, except in the fields that may change on a live one.
     #[schemars(extend("x-kubernetes-validations" = [super::template::no_provider_id()]))]
     pub template: PveMachineSpec,
     /// How the machines are rolled.

@@ -20,7 +20,7 @@ use super::{PveClusterSpec, PveMachinePoolSpec, PveMachineSpec};
     doc = "PveMachineTemplate describes the PveMachines of a control plane or MachineDeployment."
 )]
 pub struct PveMachineTemplateSpec {
-    /// What each PveMachine starts as.
+    /// What each PveMachine starts as. In its spec only `onFailure`, `timeouts` and `bootstrapCheck` may change, and existing machines follow them.
     #[schemars(extend("x-kubernetes-validations" = [
         {"rule": "!has(self.spec.providerID)", "message": NO_PROVIDER_ID},
     ]))]

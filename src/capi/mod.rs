@@ -11,6 +11,7 @@ use kube::{Resource, ResourceExt};
 
 pub(crate) use self::ipam::{Allocation, derived_name};
 pub use self::{core::*, health::*, ipam::*};
+use crate::api::PveCluster;
 
 pub const GROUP: &str = "cluster.x-k8s.io";
 
@@ -35,6 +36,11 @@ pub fn is_paused(object: &impl ResourceExt, cluster: Option<&Cluster>) -> bool {
         || [PAUSED_ANNOTATION, DELETE_FOR_MOVE_ANNOTATION]
             .iter()
             .any(|key| object.annotations().contains_key(*key))
+}
+
+/// Whether something other than capve owns the cluster's infrastructure and its status.
+pub fn is_externally_managed(cluster: &PveCluster) -> bool {
+    [cluster.annotations(), cluster.labels()].iter().any(|keys| keys.contains_key(MANAGED_BY_ANNOTATION))
 }
 
 /// The name of `object`'s owner of kind `K`, whichever version the reference names.

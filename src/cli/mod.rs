@@ -3,11 +3,16 @@
 mod completions;
 mod diagnose;
 mod doctor;
+mod management;
 mod orphans;
 mod run;
 mod setup;
+mod status;
 
-use std::process::ExitCode;
+use std::{
+    io::{ErrorKind, Write, stderr, stdout},
+    process::ExitCode,
+};
 
 use clap::{Parser, Subcommand};
 
@@ -15,6 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   capve setup --pve-version 9 | ssh root@pve1 sh    make an API token
   capve doctor -f cluster.yaml                      check Proxmox before making a cluster
+  capve status --watch                              follow the machines as they come up
   capve help diagnose                               find out why a VM did not join";
 
 /// A Cluster API infrastructure provider for Proxmox VE.
@@ -31,6 +37,7 @@ enum Command {
     Run(run::Args),
     /// Print the CustomResourceDefinitions
     Crds,
+    Status(status::Args),
     Diagnose(diagnose::Args),
     Orphans(orphans::Args),
     Setup(setup::Args),
@@ -50,6 +57,7 @@ impl Cli {
         match self.command {
             Command::Run(args) => args.run().await,
             Command::Crds => crds(),
+            Command::Status(args) => args.run().await,
             Command::Diagnose(args) => args.run().await,
             Command::Orphans(args) => args.run().await,
             Command::Setup(args) => print(&args.script()),
@@ -69,7 +77,6 @@ fn crds() -> ExitCode {
 
 /// Writes to standard output. Unlike `print!`, it does not panic when the reader has gone.
 fn print(text: &str) -> ExitCode {
-    use std::io::{ErrorKind, Write, stdout};
     match stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => fail(error),
         _ => ExitCode::SUCCESS,
@@ -78,6 +85,7 @@ fn print(text: &str) -> ExitCode {
 
 /// Says why the command could not run.
 fn fail(error: impl std::fmt::Display) -> ExitCode {
-    eprintln!("capve: {error}");
+    // If standard error is closed too, the exit status still tells.
+    let _ = writeln!(stderr(), "capve: {error}");
     ExitCode::from(2)
 }

@@ -72,8 +72,6 @@ fn back_off(failures: &[RecentFailure], now: Timestamp) -> Option<Action> {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
     use super::*;
 
     fn at(second: i64) -> Timestamp {
@@ -132,14 +130,9 @@ mod tests {
             ("md-0", 9, 100, "Create"),
         ] {
             let failure = RecentFailure {
-                machine: "c-lb".into(),
                 template: Some(template.into()),
-                host: "pve1".into(),
-                time: Time(at(100)),
                 count,
-                reason: "BootstrapFailed".into(),
-                cause: None,
-                message: String::new(),
+                ..RecentFailure::new("c-lb".into(), &Reason::BootstrapFailed.into(), None, at(100))
             };
             assert_eq!(summary(plan(None, &[failure], at(now))), expected, "{template} {count} {now}");
         }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub(crate) use self::history::gist;
 pub use self::history::{LONGEST_PAUSE, RUN, list, pause, replacement_pause};
 use crate::{
     api::machine::OnFailure,

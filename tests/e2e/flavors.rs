@@ -4,13 +4,13 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use capve_lab::{
-    Draft, Lab, Object, command, eventually, output, parse_manifests, pveum::set_up, repository, scenario,
-};
+use capve_lab::{Draft, Lab, Object, command, eventually, output, pveum::set_up, scenario};
 use percent_encoding::percent_decode_str;
 use pve_sim::{Outcome, Script, Version, World};
 use regex::Regex;
 use serde_json::{Value, json};
+
+use crate::support::topology_cluster;
 
 #[test]
 fn the_default_needs_no_vm_template() {
@@ -105,10 +105,7 @@ fn load_balancer() {
 #[test]
 fn a_new_size_in_the_cluster_class_rolls_only_the_workers() {
     scenario().run(async |lab| {
-        let mut draft = lab.template("c").flavor("topology").workers(1).generate().await?;
-        let class = fs::read_to_string(repository().join("templates/clusterclass-pve.yaml"))?;
-        draft.objects.extend(parse_manifests(&class)?);
-        let before = runs(lab, draft).await?;
+        let before = runs(lab, topology_cluster(lab).await?).await?;
 
         let mut variables = lab.get("Cluster", "c").await?.items("/spec/topology/variables").to_vec();
         let worker = variables.iter_mut().find(|variable| variable["name"] == "workerMachine");

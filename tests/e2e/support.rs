@@ -1,13 +1,21 @@
 //! Steps that several scenarios take.
 
 use anyhow::{Context, Result};
-use capve_lab::{Lab, Object, eventually};
+use capve_lab::{Draft, Lab, Object, eventually, parse_manifests, repository};
 use futures::FutureExt;
 use pve_sim::{Actor, Fault, Gate, Rule, What};
 
 /// A light cluster called `c`.
 pub async fn cluster(lab: &Lab) -> Result<()> {
     lab.light_cluster("c").await?.create().await
+}
+
+/// The ClusterClass, and a cluster `c` of it with one worker.
+pub async fn topology_cluster(lab: &Lab) -> Result<Draft> {
+    let mut draft = lab.template("c").flavor("topology").workers(1).generate().await?;
+    let class = std::fs::read_to_string(repository().join("templates/clusterclass-pve.yaml"))?;
+    draft.objects.extend(parse_manifests(&class)?);
+    Ok(draft)
 }
 
 /// Adds a machine to `c`, and returns its PveMachine once that is Ready.

@@ -4,7 +4,6 @@ use std::process::Output;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::{Router, http::StatusCode, routing::get};
 use capve::api::conditions::{ConditionType, Reason};
 use capve::api::pool::{PoolFailure, PoolProgress};
 use capve::api::report::{Cause, Report, Verdict};
@@ -15,6 +14,7 @@ use strum::IntoEnumIterator;
 use tokio::process::Command;
 
 use crate::corpus;
+use crate::management::{Management, object};
 
 struct Proxmox {
     sim: Sim,
@@ -74,7 +74,7 @@ fn seed() -> Vec<u8> {
 }
 
 #[track_caller]
-fn assert_says(output: &Output, status: i32, words: &str) {
+pub fn assert_says(output: &Output, status: i32, words: &str) {
     let said = String::from_utf8_lossy(if status == 2 { &output.stderr } else { &output.stdout });
     assert!(
         output.status.code() == Some(status) && said.contains(words),
@@ -198,49 +198,38 @@ async fn trouble_with_proxmox_is_not_a_verdict() {
 
 /// A management cluster with one Machine, `worker`, whose PveMachine `worker-vm` has `status`.
 async fn diagnose_machine(name: &str, status: Value, annotations: Value) -> Output {
-    let object = |version: &str, kind: &str, name: &str, spec: Value, status: Value| {
-        let metadata = json!({"name": name, "namespace": "demo", "annotations": annotations});
-        let path = format!("/apis/{version}/namespaces/demo/{}s/{name}", kind.to_lowercase());
-        (
-            path,
-            json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec, "status": status}),
-        )
-    };
     let reference = json!({"apiGroup": capve::api::GROUP, "kind": "PveMachine", "name": "worker-vm"});
-    let source = json!({"source": {"template": {"vmid": 9000}}});
-    let objects = [
-        object(
-            "cluster.x-k8s.io/v1beta2",
-            "Machine",
-            "worker",
-            json!({"infrastructureRef": reference}),
-            json!({}),
-        ),
-        object("infrastructure.cluster.x-k8s.io/v1alpha1", "PveMachine", "worker-vm", source, status),
-    ];
-    let absent =
-        json!({"kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404}).to_string();
-    let mut api = Router::new().fallback((StatusCode::NOT_FOUND, absent));
-    for (path, object) in objects {
-        api = api.route(&path, get(object.to_string()));
+    let mut ours = object("PveMachine", "worker-vm", json!({"source": {"template": {"vmid": 9000}}}), status);
+    ours["metadata"]["annotations"] = annotations;
+    let machine = object("Machine", "worker", json!({"infrastructureRef": reference}), json!({}));
+    Management::with([machine, ours]).await.run(&["diagnose", name, "-n", "demo"]).await
+}
+
+#[tokio::test]
+async fn a_machine_that_is_gone_is_diagnosed_from_the_recent_failures() {
+    let failures = json!([
+        {
+            "machine": "w-3", "owner": "node-3", "earlierMachines": ["w-2"], "host": "pve1", "count": 2,
+            "time": "2026-01-01T00:09:00Z", "reason": "BootstrapFailed", "cause": "DiskFull", "message": "no space",
+            "hint": "Grow the disk.", "log": ["write: \u{1b}[2Jno space left"],
+        },
+        {"machine": "w-1", "host": "pve1", "count": 1, "time": "2026-01-01T00:01:00Z", "reason": "BootstrapTimedOut", "message": "silent"},
+    ]);
+    let management =
+        Management::with([object("PveCluster", "c", json!({}), json!({"recentFailures": failures}))]).await;
+    for (name, status, words) in [
+        ("w-3", 1, "Evidence:   write:  [2Jno space left\n"),
+        ("node-3", 1, "from the PveCluster c; it failed at 2026-01-01T00:09:00Z"),
+        ("w-2", 1, "the words of w-3, which failed in the same way later"),
+        ("w-2", 1, "What to do: Grow the disk."),
+        ("w-1", 3, "BootstrapTimedOut: silent"),
+        ("w-0", 2, "no PveCluster lists a failure of it"),
+    ] {
+        assert_says(&management.run(&["diagnose", name, "-n", "demo"]).await, status, words);
     }
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
-    let config = json!({
-        "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
-        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "current-context": "c",
-    });
-    std::fs::write(&kubeconfig, config.to_string()).unwrap();
-    tokio::spawn(axum::serve(listener, api).into_future());
-    let mut command = Command::new(env!("CARGO_BIN_EXE_capve"));
-    command
-        .args(["diagnose", name, "-n", "demo"])
-        .env_clear()
-        .env("KUBECONFIG", kubeconfig.path())
-        .output()
-        .await
-        .unwrap()
+    let json = management.run(&["diagnose", "w-2", "-n", "demo", "-o", "json"]).await;
+    let report: Report = serde_json::from_slice(&json.stdout).unwrap();
+    assert_eq!((report.verdict, report.cause), (Verdict::Failed, Some(Cause::DiskFull)));
 }
 
 #[tokio::test]

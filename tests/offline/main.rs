@@ -5,4 +5,6 @@ mod diagnose;
 mod doctor;
 mod generated;
 mod haproxy;
+mod management;
+mod status;
 mod stored;

@@ -80,6 +80,27 @@ impl Lab {
         output(kubectl).await
     }
 
+    /// One of capve's commands, as a user of this namespace runs it.
+    pub fn capve(&self, arguments: &[&str]) -> tokio::process::Command {
+        let mut capve = tokio::process::Command::from(command("capve"));
+        capve.env("KUBECONFIG", self.plane.kubeconfig()).kill_on_drop(true);
+        capve.args(arguments).args(["--namespace", self.namespace()]);
+        capve
+    }
+
+    /// What such a command prints. It must end with the exit status `expected`.
+    pub async fn capve_output(&self, arguments: &[&str], expected: i32) -> Result<String> {
+        let output = self.capve(arguments).output().await?;
+        let [printed, complaint] =
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        ensure!(
+            output.status.code() == Some(expected),
+            "capve ended with {}:\n{printed}{complaint}",
+            output.status
+        );
+        Ok(printed.into_owned())
+    }
+
     pub async fn clusterctl(&self, arguments: &[&str]) -> Result<String> {
         let mut clusterctl = self.clusterctl_command();
         clusterctl.args(arguments).args(["--namespace", self.namespace()]);

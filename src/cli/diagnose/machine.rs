@@ -1,77 +1,77 @@
 //! One of our machines. The controller has watched it from its first boot, so its report is the better one.
 
-use std::path::Path;
-use std::time::Duration;
-
-use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, ResourceExt};
 
-use super::{Error, Patient};
+use super::{Error, Patient, gone};
 use crate::api::conditions::{self, ConditionType, Reason};
 use crate::api::report::{Report, Verdict};
 use crate::api::{PveMachine, RECORD_ANNOTATION};
 use crate::capi;
+use crate::cli::management::{Management, ask, object_name};
 use crate::vm::Record;
 
-/// The client has no limit of its own.
-const PATIENCE: Duration = Duration::from_secs(20);
-
 pub(super) struct Machine {
-    api: Api<PveMachine>,
-    latest: PveMachine,
+    client: Client,
+    /// The PveMachine's name, if that is known.
+    name: String,
+    /// The PveMachine as it was last seen.
+    latest: Option<PveMachine>,
 }
 
 impl Machine {
-    /// `name` is a PveMachine's or a Machine's, perhaps with its kind in front as `kubectl -o name` prints it.
-    pub async fn find(name: &str, namespace: Option<&str>, kubeconfig: Option<&Path>) -> Result<Self, Error> {
-        let name = name.trim().rsplit('/').next().unwrap_or_default();
-        if let Some(bad) = [Some(name), namespace].into_iter().flatten().find(|name| !is_object_name(name)) {
-            return Err(format!("{bad:?} is not a Kubernetes name").into());
-        }
-        let or_vmid = if name.parse::<u32>().is_ok() { name } else { "N" };
-        let or_vmid = format!("for a VM by its number, use --vmid {or_vmid}");
-        let client = connect(kubeconfig)
-            .await
-            .map_err(|error| format!("no usable kubeconfig ({error}); {or_vmid}"))?;
-        let namespace = namespace.unwrap_or(client.default_namespace()).to_owned();
-
-        let api = Api::<PveMachine>::namespaced(client.clone(), &namespace);
-        let mut found = ask(api.get_opt(name)).await?;
-        if found.is_none()
+    /// `argument` names a PveMachine or a Machine.
+    pub async fn find(argument: &str, management: &Management) -> Result<Self, Error> {
+        let mut name = object_name(argument)?.to_owned();
+        let client = management.connect().await.map_err(|error| format!("{error}; {}", or_vmid(&name)))?;
+        let latest = ask(Api::<PveMachine>::default_namespaced(client.clone()).get_opt(&name)).await?;
+        if latest.is_none()
             && let Some(owner) =
-                ask(Api::<capi::Machine>::namespaced(client, &namespace).get_opt(name)).await?
+                ask(Api::<capi::Machine>::default_namespaced(client.clone()).get_opt(&name)).await?
         {
             let reference = &owner.spec.infrastructure_ref;
-            let ours = reference.name_of::<PveMachine>();
-            let ours = ours.ok_or_else(|| {
-                format!("Machine {name} runs on a {}, not a PveMachine; {or_vmid}", reference.kind)
+            let ours = reference.name_of::<PveMachine>().ok_or_else(|| {
+                let kind = conditions::one_line(&reference.kind);
+                format!("Machine {name} runs on a {kind}, not a PveMachine; {}", or_vmid(&name))
             })?;
-            found = ask(api.get_opt(ours)).await?;
+            name = object_name(ours)?.to_owned();
         }
-        let missing =
-            || format!("there is no Machine or PveMachine {name} in the namespace {namespace}; {or_vmid}");
-        Ok(Self { api, latest: found.ok_or_else(missing)? })
+        Ok(Self { client, name, latest })
     }
 }
 
 impl Patient for Machine {
     fn title(&self) -> String {
-        let mut title =
-            format!("PveMachine {}/{}", self.latest.namespace().unwrap_or_default(), self.latest.name_any());
-        let vm = self.latest.status.as_ref().and_then(|status| status.vm.as_ref());
+        let mut title = format!("PveMachine {}/{}", self.client.default_namespace(), self.name);
+        let vm = self.latest.as_ref().and_then(|machine| machine.status.as_ref()?.vm.as_ref());
         title.extend(vm.map(|vm| format!(", VM {} on {}", vm.id, vm.host)));
         title
     }
 
     async fn examine(&mut self, _overdue: bool) -> Result<Report, Error> {
-        let Some(machine) = ask(self.api.get_opt(&self.latest.name_any())).await? else {
-            let message =
-                "the machine was deleted; its PveCluster's status.recentFailures may say why".into();
-            return Ok(Report { verdict: Verdict::Unknown, message, ..Report::default() });
+        let Self { client, name, latest } = self;
+        if let Some(machine) = ask(Api::default_namespaced(client.clone()).get_opt(name)).await? {
+            return Ok(report_of(latest.insert(machine)));
+        }
+        let why = match gone::report(&Api::default_namespaced(client.clone()), name).await {
+            Ok(Some(report)) => return Ok(report),
+            Ok(None) => "no PveCluster lists a failure of it".into(),
+            Err(error) => format!("the PveClusters' recent failures cannot be read: {error}"),
         };
-        self.latest = machine;
-        Ok(report_of(&self.latest))
+        if latest.is_some() {
+            let message = format!("the machine was deleted, and {why}");
+            return Ok(Report { verdict: Verdict::Unknown, message, ..Report::default() });
+        }
+        let namespace = client.default_namespace();
+        Err(format!(
+            "there is no Machine or PveMachine {name} in the namespace {namespace}, and {why}; {}",
+            or_vmid(name)
+        )
+        .into())
     }
+}
+
+fn or_vmid(name: &str) -> String {
+    format!("for a VM by its number, use --vmid {}", if name.parse::<u32>().is_ok() { name } else { "N" })
 }
 
 /// The stored report. Until that is final, `Ready` may know of trouble that the guest cannot show.
@@ -99,33 +99,4 @@ fn report_of(machine: &PveMachine) -> Report {
             ..Report::default()
         },
     }
-}
-
-async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Error> {
-    let config = match kubeconfig {
-        Some(path) => {
-            Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default())
-                .await?
-        }
-        None => Config::infer().await?,
-    };
-    Ok(Client::try_from(config)?)
-}
-
-async fn ask<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    match tokio::time::timeout(PATIENCE, call).await {
-        Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => {
-            Err(format!("the management cluster refuses: {}", status.message).into())
-        }
-        Ok(Err(error)) => Err(format!("the management cluster cannot be reached: {error}").into()),
-        Err(_) => Err(format!("the management cluster gave no answer in {} s", PATIENCE.as_secs()).into()),
-    }
-}
-
-fn is_object_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte))
 }

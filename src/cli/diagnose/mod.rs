@@ -1,5 +1,6 @@
 //! `capve diagnose`: says what became of a VM's bootstrap. It only reads.
 
+mod gone;
 mod machine;
 mod text;
 mod vm;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Output;
+use super::{Output, management::Management};
 use crate::api::report::{Report, Verdict};
 
 const POLL: Duration = Duration::from_secs(2);
@@ -24,17 +25,13 @@ Examples:
 
 Exit status: 0 succeeded, 1 failed, 2 could not run, 3 pending or unknown.")]
 pub struct Args {
-    /// A Machine or PveMachine in the management cluster
+    /// A Machine or PveMachine in the management cluster, or one that failed and is gone
     #[arg(group = "target")]
     machine: Option<String>,
-    /// The machine's namespace [default: the kubeconfig's]
-    #[arg(short, long, conflicts_with = "vmid")]
-    namespace: Option<String>,
-    /// The management cluster's kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE", conflicts_with = "vmid")]
-    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    management: Management,
     /// Any VM, read through its guest agent
-    #[arg(long, value_name = "N", group = "target")]
+    #[arg(long, value_name = "N", group = "target", conflicts_with_all = ["namespace", "kubeconfig", "context"])]
     vmid: Option<u32>,
     /// The VM's user-data, or - for standard input [default: the guest's own copy]
     #[arg(long, value_name = "FILE", conflicts_with = "machine")]
@@ -68,9 +65,7 @@ impl Args {
             Some(vmid) => self.attend(vm::Vm::find(vmid, self.user_data.as_deref()).await?).await,
             None => {
                 let name = self.machine.as_deref().unwrap_or_default();
-                let machine =
-                    machine::Machine::find(name, self.namespace.as_deref(), self.kubeconfig.as_deref());
-                self.attend(machine.await?).await
+                self.attend(machine::Machine::find(name, &self.management).await?).await
             }
         }
     }

@@ -2,6 +2,7 @@
 //! make a pass, writes `status`, and then asks Cluster API for a `replacement` if the machine has failed.
 
 mod deletion;
+mod group;
 mod inputs;
 mod owners;
 mod provider_id;
@@ -112,6 +113,7 @@ async fn provide(
     mut record: Record,
     findings: &mut Findings,
 ) -> Result<Rest> {
+    group::follow(context, machine).await?;
     let found = Role::of(&context.caches, machine, &record)
         .and_then(|role| Ok((role.desired(machine, &record)?, role)));
     let (desired, role) = match found {

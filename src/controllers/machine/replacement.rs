@@ -2,13 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::json;
 
 use super::{owners::Owners, record_store::AnnotationStore};
 use crate::{
-    api::{PveCluster, PveMachine, cluster::RecentFailure, conditions::one_line},
+    api::{PveCluster, PveMachine, cluster::RecentFailure},
     capi::{self, Machine, MachineHealthCheck},
     controllers::shared::{
         Context, Result, credentials,
@@ -78,15 +77,13 @@ async fn list(
         return Ok(None);
     }
     let (api, template, now) = (context.api::<PveCluster>(machine), owners.template(machine), context.now());
+    let report = record.boot().and_then(|boot| boot.report.as_ref());
     let entry = RecentFailure {
-        machine: machine.name_any(),
+        owner: Some(owners.machine.name_any()).filter(|owner| *owner != machine.name_any()),
         template: template.clone(),
         host: record.vm.as_ref().map(|vm| vm.at.host.to_string()).unwrap_or_default(),
-        time: Time(now),
-        count: 1,
-        reason: failure.state.reason.to_string(),
         cause: failure.cause.clone(),
-        message: one_line(&failure.state.detail),
+        ..RecentFailure::new(machine.name_any(), &failure.state, report, now)
     };
     let since = machine.creation_timestamp().map_or(now, |time| time.0);
     let mut cluster = api.get(&owners.pve_cluster.name_any()).await?;

@@ -1,5 +1,6 @@
 //! The one place where a machine's status is written, and the Events for what changed in it.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use uuid::Uuid;
 
 use super::{Findings, UNWATCHED};
@@ -108,7 +109,16 @@ async fn update(
     machine: &mut PveMachine,
     edit: impl FnOnce(&mut PveMachineStatus),
 ) -> Result<()> {
-    let old = objects::update_status(&context.api(machine), machine, edit).await?;
+    let reason =
+        |status: &PveMachineStatus| Some(find(&status.conditions, ConditionType::Ready)?.reason.clone());
+    let edit_and_time = |status: &mut PveMachineStatus| {
+        let before = reason(status);
+        edit(status);
+        if reason(status) != before {
+            status.reason_since = Some(Time(context.now()));
+        }
+    };
+    let old = objects::update_status(&context.api(machine), machine, edit_and_time).await?;
     let (machine, events) = (&*machine, &context.events);
     let Some(new) = &machine.status else { return Ok(()) };
     events.condition(machine, ConditionType::Ready, &old.conditions, &new.conditions).await;

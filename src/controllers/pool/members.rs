@@ -9,7 +9,6 @@ use super::view::{View, pool_labels};
 use crate::{
     api::{
         PveMachine, PveMachinePool,
-        crds::MUTABLE_MACHINE_FIELDS,
         pool::{POOL_LABEL, VERSION_ANNOTATION},
     },
     capi::{self, Machine, MachinePool},
@@ -17,6 +16,7 @@ use crate::{
         Context, Result,
         objects::{self, MANAGER, has_code, is_deleting},
     },
+    inheritance::{self, Update},
     pool::{Record, Removal},
 };
 
@@ -42,6 +42,7 @@ pub async fn make(
         member
             .annotations_mut()
             .extend(blueprint.version.clone().map(|version| (VERSION_ANNOTATION.into(), version)));
+        member.annotations_mut().extend(inheritance::annotation_for_new(&blueprint.spec.settings));
         // The pool is an owner, but not the controller: that is for the member's Machine to be.
         member.owner_references_mut().extend(pool.owner_ref(&()));
         if let Err(error) = context.api::<PveMachine>(pool).create(&params, &member).await {
@@ -68,23 +69,23 @@ pub fn refreshments<'a>(
 ) -> impl Iterator<Item = (&'a PveMachine, Value)> {
     view.pve_machines.values().filter_map(|member| {
         let (member, owner, blueprint) = (&**member, view.owner.as_ref()?, view.blueprint()?);
-        let (labels, spec) = (labels(pool, owner), blueprint.applied_to(&member.spec));
-        let is_fresh = spec == member.spec && capi::owner_name::<PveMachinePool>(member).is_some() && labels.iter().all(|(key, value)| member.labels().get(key) == Some(value));
+        let (labels, wanted) = (labels(pool, owner), &blueprint.spec.settings);
+        let update = Update::of(member, Some(wanted));
+        let is_fresh = update.is_none()
+            && member.spec.settings.tags == wanted.tags
+            && capi::owner_name::<PveMachinePool>(member).is_some()
+            && labels.iter().all(|(key, value)| member.labels().get(key) == Some(value));
         if is_fresh || is_deleting(member) || capi::is_paused(member, None) {
             return None;
         }
         let others = member.owner_references().iter().filter(|owner| owner.kind != PveMachinePool::kind(&()));
         let owners: Vec<_> = others.cloned().chain(pool.owner_ref(&())).collect();
-        let (old, new) = (json!(member.spec), json!(spec));
-        let fields = MUTABLE_MACHINE_FIELDS.map(|field| (field, replacing(&old[field], &new[field])));
-        Some((member, json!({"metadata": {"labels": labels, "ownerReferences": owners}, "spec": BTreeMap::from(fields)})))
+        let mut patch = update.map(|update| update.patch()).unwrap_or_default();
+        patch["metadata"]["labels"] = json!(labels);
+        patch["metadata"]["ownerReferences"] = json!(owners);
+        patch["spec"]["tags"] = json!(Some(&wanted.tags).filter(|tags| !tags.is_empty()));
+        Some((member, patch))
     })
-}
-
-/// `new` as a merge patch, which has to name the keys of `old` that it drops.
-fn replacing(old: &Value, new: &Value) -> Value {
-    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
-    old.keys().map(|key| (key.clone(), Value::Null)).chain(new.clone()).collect()
 }
 
 /// Deletes each member's Machine, so that its Node is drained, or the member itself if it has none.

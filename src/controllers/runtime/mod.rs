@@ -102,7 +102,9 @@ pub async fn run(
             }),
             watch(context, pve_machine_pools, |change| queues.push(triggers::pve_machine_pool(change))),
             watch(context, claims, |change| queues.push(triggers::claim(change))),
-            watch(context, pve_machine_templates, |change| queues.push(template::woken(&change))),
+            watch(context, pve_machine_templates, |change| {
+                queues.push(triggers::pve_machine_template(context, change));
+            }),
             watch(context, pve_machine_pool_templates, |change| queues.push(template::woken(&change))),
         )
     };

@@ -4,7 +4,7 @@ use kube::{ResourceExt, runtime::reflector::ObjectRef};
 
 pub use crate::controllers::shared::wake::{Change, Wake};
 use crate::{
-    api::{PveCluster, PveMachine, PveMachinePool, conditions::find},
+    api::{PveCluster, PveMachine, PveMachinePool, PveMachineTemplate, conditions::find},
     capi::{self, Cluster, IpAddressClaim, Machine, MachinePool},
     controllers::{
         pool,
@@ -12,7 +12,7 @@ use crate::{
             Context,
             caches::in_cluster,
             load_balancer::is_backend,
-            objects::{is_deleting, key},
+            objects::{annotation, is_deleting, key},
             wake::{intent, reference},
         },
         template,
@@ -90,6 +90,18 @@ pub fn machine_pool(context: &Context, change: Change<'_, MachinePool>) -> Vec<W
 pub fn pve_machine_pool(change: Change<'_, PveMachinePool>) -> Vec<Wake> {
     let pool = change.of(|pool| (intent(pool), &pool.spec)).map(|pool| Wake::Pool(ObjectRef::from_obj(pool)));
     pool.into_iter().chain(template::woken(&change)).collect()
+}
+
+/// A template wakes the machines that were cloned from it, since they follow its edits.
+pub fn pve_machine_template(context: &Context, change: Change<'_, PveMachineTemplate>) -> Vec<Wake> {
+    let clones = change.of(|template| &template.spec.template.spec.settings).map(|template| {
+        context.caches.pve_machines.state_filter(|machine| {
+            machine.metadata.namespace == template.metadata.namespace
+                && annotation(machine, capi::CLONED_FROM_ANNOTATION) == template.metadata.name.as_deref()
+        })
+    });
+    let machines = clones.into_iter().flatten().map(|machine| Wake::Machine(ObjectRef::from_obj(&machine)));
+    machines.chain(template::woken(&change)).collect()
 }
 
 /// A claim wakes its owner when it is answered, loses that owner, or goes.

@@ -13,9 +13,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Context, Result};
+pub use crate::capi::is_externally_managed;
 use crate::{
-    api::{PveCluster, PveMachine, RECORD_ANNOTATION, conditions::Conditions},
-    capi,
+    api::{PveMachine, RECORD_ANNOTATION, conditions::Conditions},
     vm::{Record, RecordError},
 };
 
@@ -51,13 +51,6 @@ pub fn has_finalizer(object: &impl ResourceExt, finalizer: &str) -> bool {
 /// The machine's stored record, or `None` if it has never been given a VM.
 pub fn record_of(machine: &PveMachine) -> Result<Option<Record>, RecordError> {
     Record::load(&key(machine), annotation(machine, RECORD_ANNOTATION), machine.spec.provider_id.as_deref())
-}
-
-/// Whether something other than capve owns the cluster's infrastructure and its status.
-pub fn is_externally_managed(cluster: &PveCluster) -> bool {
-    [cluster.annotations(), cluster.labels()]
-        .iter()
-        .any(|keys| keys.contains_key(capi::MANAGED_BY_ANNOTATION))
 }
 
 pub fn has_code(error: &kube::Error, code: u16) -> bool {

@@ -5,6 +5,7 @@ mod balancer;
 mod bootstrap;
 mod copies;
 mod drift;
+mod groups;
 mod identity;
 mod kubernetes;
 mod network;

@@ -68,6 +68,7 @@ impl Manager {
             pve_clusters,
             pve_machines,
             pve_machine_pools,
+            pve_machine_templates,
             claims,
             ..
         } = writers;
@@ -77,6 +78,7 @@ impl Manager {
         manager.watch(rig, pve_clusters, triggers::pve_cluster);
         manager.watch(rig, pve_machines, triggers::pve_machine);
         manager.watch(rig, pve_machine_pools, |_, change| triggers::pve_machine_pool(change));
+        manager.watch(rig, pve_machine_templates, triggers::pve_machine_template);
         manager.watch(rig, claims, |_, change| triggers::claim(change));
         manager.tasks.spawn(dispatch(rig.clone(), context, wakes));
         manager
@@ -189,7 +191,10 @@ async fn reconcile(wake: &Wake, context: &Context) -> Option<Result<Next>> {
         Wake::PoolCapacity(object) => {
             template::reconcile(&*caches.pve_machine_pools.get(object)?, context).await
         }
-        Wake::MachineTemplate(_) | Wake::PoolTemplate(_) => unreachable!("the rig watches no templates"),
+        Wake::MachineTemplate(object) => {
+            template::reconcile(&*caches.pve_machine_templates.get(object)?, context).await
+        }
+        Wake::PoolTemplate(_) => unreachable!("the rig watches no templates of pools"),
     })
 }
 

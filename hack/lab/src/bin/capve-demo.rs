@@ -69,16 +69,9 @@ async fn show(lab: &Lab) -> Result<()> {
     let cluster = lab.template(CLUSTER).flavor("vm-template").workers(2).generate().await?;
     cluster.patch_named("PveMachineTemplate", "workers", keep_failed).create().await?;
 
-    let mut said = Vec::new();
+    println!("\n$ capve status {CLUSTER} --watch");
+    let mut watch = lab.capve(&["status", CLUSTER, "--watch"]).spawn()?;
     eventually("two running Machines and one that failed", async || {
-        for machine in lab.list("PveMachine").await? {
-            let reason = machine.condition("Ready").reason;
-            let news = format!("    {}: {reason}", machine.name());
-            if !reason.is_empty() && !said.contains(&news) {
-                println!("{news}");
-                said.push(news);
-            }
-        }
         let machines = lab.list("Machine").await?;
         let running =
             machines.iter().filter(|m| m.text("/status/phase") == "Running" && m.is("Ready")).count();
@@ -94,12 +87,19 @@ async fn show(lab: &Lab) -> Result<()> {
     })
     .await?;
 
+    ensure!(watch.try_wait()?.is_none(), "capve status --watch has ended by itself");
+    watch.kill().await?;
+
     let description = lab.clusterctl(&["describe", "cluster", CLUSTER, "--grouping=false"]).await?;
     ensure!(description.contains("BootstrapFailed"), "clusterctl does not show the failure:\n{description}");
-    println!("\n$ clusterctl describe cluster {CLUSTER}\n{description}");
-    for kind in ["machines", "pvemachines"] {
-        println!("$ kubectl get {kind}\n{}", lab.kubectl(&["get", kind]).await?);
-    }
+    // The failed worker needs a person, hence the exit status.
+    let screen = lab.capve_output(&["status", CLUSTER], 1).await?;
+    ensure!(screen.contains(KUBEADM_ERROR), "capve status does not show the failure:\n{screen}");
+    println!("\n$ capve status {CLUSTER}\n{screen}");
+
+    let failed = lab.wait_any("PveMachine", "that failed", |machine| !machine.is("Ready")).await?;
+    let report = lab.capve_output(&["diagnose", failed.name()], 1).await?;
+    println!("$ capve diagnose {}\n{report}", failed.name());
     Ok(())
 }
 

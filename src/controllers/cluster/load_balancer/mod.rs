@@ -6,7 +6,6 @@ mod check;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
@@ -15,7 +14,7 @@ use crate::{
     api::{
         ConditionType, PveCluster, PveMachine, Reason, State,
         cluster::{LoadBalancer, RecentFailure},
-        conditions::{find, one_line},
+        conditions::find,
         machine::OnFailure,
     },
     controllers::shared::{
@@ -180,14 +179,9 @@ fn existing(machine: &PveMachine, settings: &LoadBalancer) -> Existing {
 fn give_up(machine: &PveMachine, settings: &LoadBalancer, state: State, now: Timestamp) -> Report {
     let status = machine.status.clone().unwrap_or_default();
     let entry = RecentFailure {
-        machine: machine.name_any(),
         template: Some(TEMPLATE.into()),
         host: status.vm.map(|vm| vm.host).unwrap_or_default(),
-        time: Time(now),
-        count: 1,
-        reason: state.reason.to_string(),
-        cause: status.bootstrap.and_then(|report| report.cause).map(|cause| cause.to_string()),
-        message: one_line(&state.detail),
+        ..RecentFailure::new(machine.name_any(), &state, status.bootstrap.as_ref(), now)
     };
     // Times are stored in whole seconds, and the last load balancer may have been listed in the second that this
     // one was made in.

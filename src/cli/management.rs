@@ -1,0 +1,98 @@
+//! Reaching the management cluster with the user's kubeconfig, as kubectl does.
+
+use std::{path::PathBuf, time::Duration};
+
+use kube::{
+    Client,
+    config::{Config, KubeConfigOptions, Kubeconfig},
+};
+
+use crate::api::conditions::one_line;
+
+/// How long to wait for an answer. The client has no limit of its own.
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct Management {
+    /// The namespace [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// The management cluster's kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error("{0:?} is not a Kubernetes name")]
+    BadName(String),
+    #[error("no usable kubeconfig ({}): give the management cluster's with --kubeconfig or KUBECONFIG", one_line(.0))]
+    NoKubeconfig(String),
+    #[error("the management cluster refuses: {}", one_line(&.0.message))]
+    Refused(Box<kube::core::Status>),
+    #[error("the management cluster cannot be reached: {}", one_line(.0))]
+    Unreachable(String),
+    #[error("the management cluster gave no answer in {} s", PATIENCE.as_secs())]
+    Silent,
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => {
+                // The outer errors only name layers of the client.
+                let causes =
+                    std::iter::successors(Some(&other as &dyn std::error::Error), |error| error.source());
+                Self::Unreachable(causes.last().map(ToString::to_string).unwrap_or_default())
+            }
+        }
+    }
+}
+
+impl Management {
+    /// A client whose default namespace is the one that was asked for.
+    pub async fn connect(&self) -> Result<Client, Error> {
+        let unusable = |error: &dyn std::error::Error| Error::NoKubeconfig(error.to_string());
+        let mut config = self.config().await.map_err(|error| unusable(&*error))?;
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace.clone_from(namespace);
+        }
+        check_name(&config.default_namespace)?;
+        Client::try_from(config).map_err(|error| unusable(&error))
+    }
+
+    async fn config(&self) -> Result<Config, Box<dyn std::error::Error + Send + Sync>> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Ok(match &self.kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            None => match Config::from_kubeconfig(&options).await {
+                // In a Pod, its ServiceAccount stands in for a kubeconfig.
+                Err(error) if self.context.is_none() => Config::incluster().map_err(|_| error)?,
+                config => config?,
+            },
+        })
+    }
+}
+
+pub(super) async fn ask<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    Ok(tokio::time::timeout(PATIENCE, call).await.map_err(|_| Error::Silent)??)
+}
+
+/// An object's name, from an argument that may have its kind in front as `kubectl -o name` prints it.
+pub(super) fn object_name(argument: &str) -> Result<&str, Error> {
+    check_name(argument.trim().rsplit('/').next().unwrap_or_default())
+}
+
+/// Names go into URLs, where any other character would change the request.
+fn check_name(name: &str) -> Result<&str, Error> {
+    let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte));
+    if is_name { Ok(name) } else { Err(Error::BadName(name.into())) }
+}

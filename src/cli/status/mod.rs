@@ -1,0 +1,129 @@
+//! `capve status`: how clusters and their machines are doing. It only reads.
+
+mod live;
+mod read;
+mod text;
+
+use std::{io, process::ExitCode, time::Duration};
+
+use jiff::Timestamp;
+use tokio::time::{sleep, timeout};
+
+use self::{
+    live::Printer,
+    read::{Scope, Watch},
+};
+use super::{
+    Output,
+    management::{self, Management, object_name},
+};
+use crate::overview::{Objects, Overview, entries_between};
+
+/// How often a watch brings its times up to date.
+const TICK: Duration = Duration::from_secs(1);
+/// How long a watch that has lost the management cluster waits before it tries again.
+const RETRY: Duration = Duration::from_secs(2);
+
+/// Show each machine's step, what needs a person, and why machines have failed
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  capve status                every cluster in the namespace
+  capve status demo --watch   follow one cluster
+  capve status -A -o json     every cluster, for a script
+
+Exit status: 0 all is well or under way, 1 something needs a person, 2 could not run.")]
+pub struct Args {
+    /// A Cluster [default: all that run on capve]
+    cluster: Option<String>,
+    #[command(flatten)]
+    management: Management,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Print each change as it happens, until interrupted or until CLUSTER is gone
+    #[arg(short, long)]
+    watch: bool,
+    /// How to print it; with --watch, JSON is one change to a line
+    #[arg(short, long, value_name = "FORMAT", value_enum, ignore_case = true, default_value_t)]
+    output: Output,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Management(#[from] management::Error),
+    #[error(
+        "{0} is not installed here: choose the management cluster with --kubeconfig or --context, or run \
+         `clusterctl init --infrastructure pve`"
+    )]
+    NotInstalled(&'static str),
+    #[error("no cluster called {name} runs on capve in {place}; `capve status -A` lists those that do")]
+    NoSuchCluster { name: String, place: String },
+    #[error(transparent)]
+    Output(#[from] io::Error),
+}
+
+impl Args {
+    pub async fn run(self) -> ExitCode {
+        match self.show().await {
+            Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+            outcome => outcome.unwrap_or_else(super::fail),
+        }
+    }
+
+    async fn show(&self) -> Result<ExitCode, Error> {
+        let only = self.cluster.as_deref().map(object_name).transpose()?;
+        let scope = Scope::new(self.management.connect().await?, self.all_namespaces);
+        let (objects, now) = (scope.list().await?, Timestamp::now());
+        let overview = Overview::of(&objects, only, now);
+        if let Some(name) = only.filter(|_| overview.clusters.is_empty()) {
+            return Err(Error::NoSuchCluster { name: name.into(), place: scope.to_string() });
+        }
+        if self.watch {
+            let printer = Printer::new(self.output, &scope, only.is_some() && !self.all_namespaces);
+            let is_gone = |overview: &Overview| only.is_some() && overview.clusters.is_empty();
+            return follow(&scope, objects, only, printer, is_gone).await.map(|()| ExitCode::SUCCESS);
+        }
+        let printed = super::print(&match self.output {
+            Output::Text => text::screen(&overview, &scope.to_string(), now),
+            Output::Json => serde_json::to_string_pretty(&overview).map_err(io::Error::from)? + "\n",
+        });
+        Ok(if printed == ExitCode::SUCCESS && overview.needs_person { ExitCode::from(1) } else { printed })
+    }
+}
+
+/// Prints what changes from `objects` on, until the overview `is_done`. It outlasts an outage of the API server.
+async fn follow(
+    scope: &Scope,
+    mut objects: Objects,
+    only: Option<&str>,
+    mut printer: Printer,
+    is_done: impl Fn(&Overview) -> bool,
+) -> Result<(), Error> {
+    let (mut shown, mut watch) = (Overview::default(), Watch::start(scope));
+    loop {
+        let now = Timestamp::now();
+        let overview = Overview::of(&objects, only, now);
+        printer.show(&entries_between(&shown, &overview, now), &overview, now)?;
+        if is_done(&overview) {
+            return Ok(());
+        }
+        shown = overview;
+        match timeout(TICK, watch.changed()).await {
+            Err(_) => {}
+            Ok(Ok(latest)) => {
+                objects = latest;
+                printer.set_outage(None)?;
+            }
+            Ok(Err(management::Error::Refused(status))) if [401, 403].contains(&status.code) => {
+                return Err(management::Error::Refused(status).into());
+            }
+            Ok(Err(error)) => {
+                printer.set_outage(Some(error.to_string()))?;
+                sleep(RETRY).await;
+                watch = Watch::start(scope);
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! An overview and its timeline, for a person.
+
+use comfy_table::{Table, presets::NOTHING};
+use jiff::Timestamp;
+
+use crate::{
+    api::cluster::RecentFailure,
+    overview::{ClusterView, Entry, MachineView, Notice, Overview},
+    time::between,
+};
+
+/// How many objects a folded notice names.
+const NAMED: usize = 3;
+/// In a timeline, steps start in this column unless a name is too long for that.
+const NAME_WIDTH: usize = 28;
+
+/// `place` is where clusters were looked for.
+pub(super) fn screen(overview: &Overview, place: &str, now: Timestamp) -> String {
+    if overview.clusters.is_empty() {
+        return format!("No cluster runs on capve in {place}.\n");
+    }
+    Vec::from_iter(overview.clusters.iter().map(|it| cluster(it, now))).join("\n")
+}
+
+pub(super) fn timeline_entry(entry: &Entry, is_one_cluster: bool) -> String {
+    let Entry { time, namespace, cluster, object, step, message, hint, needs_person } = entry;
+    let cluster = if is_one_cluster { String::new() } else { format!("{namespace}/{cluster}  ") };
+    let start = format!("{}  {cluster}{object:NAME_WIDTH$}  ", time.strftime("%H:%M:%SZ"));
+    let mark = if *needs_person { " (needs a person)" } else { "" };
+    let message = if message.is_empty() { String::new() } else { format!(": {message}") };
+    let hint = hint.as_ref().map(|hint| format!("{start}What to do: {hint}\n"));
+    format!("{start}{step}{mark}{message}\n{}", hint.unwrap_or_default())
+}
+
+fn cluster(cluster: &ClusterView, now: Timestamp) -> String {
+    let ClusterView { namespace, name, machines, notices, recent_failures, .. } = cluster;
+    let ready = machines.iter().filter(|machine| machine.is_ready()).count();
+    let mut heading = format!("Cluster {namespace}/{name}: {ready} of {} machines ready", machines.len());
+    heading.extend(cluster.endpoint.as_ref().map(|endpoint| format!(", endpoint {endpoint}")));
+    heading.extend(cluster.paused.then_some(", paused"));
+    heading.extend(cluster.deleting.then_some(", being deleted"));
+
+    let mut parts = vec![heading + "\n"];
+    parts.extend((!machines.is_empty()).then(|| table(machines, now)));
+    for (title, needs_person) in [("Needs a person", true), ("Under way", false)] {
+        let chosen = notices.iter().filter(|it| it.needs_person == needs_person);
+        parts.extend(section(title, chosen.map(|it| notice(it, recent_failures))));
+    }
+    parts.extend(section("Recent failures", recent_failures.iter().map(|it| failure(it, namespace, now))));
+    parts.join("\n")
+}
+
+fn section(title: &str, items: impl Iterator<Item = String>) -> Option<String> {
+    let body: String = items.collect();
+    (!body.is_empty()).then(|| format!("{title}:\n{body}"))
+}
+
+fn table(machines: &[MachineView], now: Timestamp) -> String {
+    fn cell(value: Option<impl ToString>) -> String {
+        value.map_or("-".into(), |value| value.to_string())
+    }
+    let mut table = Table::new();
+    table
+        .load_style(NOTHING)
+        .set_header(["MACHINE", "ROLE", "HOST", "VMID", "ADDRESS", "NODE", "STEP", "FOR"]);
+    table.add_rows(machines.iter().map(|machine| {
+        [
+            machine.name.clone(),
+            machine.role.to_string(),
+            cell(machine.host.as_ref()),
+            cell(machine.vmid),
+            cell(machine.addresses.first()),
+            cell(machine.node),
+            machine.step.clone() + if machine.paused && machine.step != "Paused" { " (paused)" } else { "" },
+            age(machine.since, now),
+        ]
+    }));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt() + "\n"
+}
+
+fn notice(notice: &Notice, failures: &[RecentFailure]) -> String {
+    let (named, more) = notice.objects.split_at(notice.objects.len().min(NAMED));
+    let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+    let hint = notice.hint.as_ref().filter(|_| failures.iter().all(|failure| failure.hint != notice.hint));
+    item(&format!("{}{more}: {}", named.join(", "), notice.reason), &notice.message, hint)
+}
+
+fn failure(failure: &RecentFailure, namespace: &str, now: Timestamp) -> String {
+    let RecentFailure { machine, count, .. } = failure;
+    let mut heading = failure
+        .cause
+        .as_ref()
+        .map_or(failure.reason.clone(), |cause| format!("{} ({cause})", failure.reason));
+    heading += &if *count > 1 { format!(", {count} times, last {machine}") } else { format!(", {machine}") };
+    heading.extend((!failure.host.is_empty()).then(|| format!(" on {}", failure.host)));
+    heading += &format!(", {} ago", age(failure.time.0, now));
+    let evidence =
+        (!failure.log.is_empty()).then(|| format!("    Evidence: capve diagnose {machine} -n {namespace}\n"));
+    item(&heading, &failure.message, failure.hint.as_ref()) + &evidence.unwrap_or_default()
+}
+
+fn item(heading: &str, message: &str, hint: Option<&String>) -> String {
+    let message = (!message.is_empty()).then(|| format!("    {message}\n"));
+    let hint = hint.map(|hint| format!("    What to do: {hint}\n"));
+    format!("  {heading}\n{}{}", message.unwrap_or_default(), hint.unwrap_or_default())
+}
+
+/// The time since `start` in its two largest units.
+fn age(start: Timestamp, now: Timestamp) -> String {
+    match between(start, now).as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
+        seconds => format!("{}d{:02}h", seconds / 86_400, seconds % 86_400 / 3600),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::overview::tests::{at, failure, machine_with_node, overview, pve_cluster, with, worker};
+
+    #[test]
+    fn the_screen_has_the_machines_then_the_notices_then_the_failures() {
+        let unplaced = json!({"status": {"vm": null, "addresses": null}});
+        let mut objects =
+            vec![pve_cluster(&[failure("w-0", 3)]), worker("w-1", "Ready", ""), machine_with_node("w-1")];
+        objects.extend(
+            (2..6).map(|n| {
+                with(worker(&format!("w-{n}"), "WaitingForAddress", "from a pool"), unplaced.clone())
+            }),
+        );
+        let expected = "\
+Cluster ns/c: 1 of 5 machines ready, endpoint 192.0.2.10:6443
+
+MACHINE  ROLE    HOST  VMID  ADDRESS    NODE   STEP               FOR
+w-1      worker  pve1  1001  192.0.2.5  Ready  Ready              1m05s
+w-2      worker  -     -     -          -      WaitingForAddress  1m05s
+w-3      worker  -     -     -          -      WaitingForAddress  1m05s
+w-4      worker  -     -     -          -      WaitingForAddress  1m05s
+w-5      worker  -     -     -          -      WaitingForAddress  1m05s
+
+Needs a person:
+  group/workers: KeepsFailing
+    3 of its machines have failed, and none has come up since; see the recent failures
+
+Under way:
+  w-2, w-3, w-4 and 1 more: WaitingForAddress
+    from a pool
+
+Recent failures:
+  BootstrapFailed (DiskFull), 3 times, last w-0 on pve2, 1m05s ago
+    no space
+    What to do: Raise rootDisk.size.
+    Evidence: capve diagnose w-0 -n ns
+";
+        assert_eq!(screen(&overview(&objects, 165), "", at(165)), expected);
+    }
+
+    #[test]
+    fn ages_have_two_units_and_are_never_negative() {
+        let ages = [-5, 59, 60, 3599, 3600, 90_000].map(|now| age(at(0), at(now)));
+        assert_eq!(ages, ["0s", "59s", "1m00s", "59m59s", "1h00m", "1d01h"]);
+    }
+}
