@@ -6,4 +6,6 @@ mod diagnose;
 mod doctor;
 mod generated;
 mod haproxy;
+mod management;
+mod status;
 mod stored;
