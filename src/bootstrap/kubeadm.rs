@@ -61,9 +61,11 @@ pub(super) fn failure(lines: &[String]) -> Option<Finding> {
     });
 
     let (cause, message) = if checks.first().is_some_and(|_| checks.iter().all(|check| is_pull(check))) {
-        // Each image fails in the same long words.
+        // Every image fails in the same words, and each layer of the error names its image again.
+        let layers = regex!(r#"^(.*?failed to pull image [^ ]+) .*(?:image|reference) \\?"[^"]*": "#);
+        let check = layers.replace(checks[0], "$1 ");
         let others = (checks.len() > 1).then(|| format!(" (and {} more images)", checks.len() - 1));
-        (Cause::KubeadmImagePullFailed, format!("kubeadm: {}{}", checks[0], others.unwrap_or_default()))
+        (Cause::KubeadmImagePullFailed, format!("kubeadm: {check}{}", others.unwrap_or_default()))
     } else if !checks.is_empty() {
         (Cause::KubeadmPreflightFailed, format!("kubeadm's preflight checks failed: {}", checks.join("; ")))
     } else if let Some(kubelet) =
