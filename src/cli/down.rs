@@ -1,0 +1,169 @@
+//! `capve down`: deletes a cluster, and follows it until nothing is left.
+
+use std::{process::ExitCode, time::Duration};
+
+use serde_json::Value;
+
+use super::{
+    access,
+    ask::{Ask, Stop, say},
+    management::{Management, object_name},
+    status,
+    store::{CLUSTER, CONTROL_PLANE, DEPLOYMENT, Kind, MACHINE, SECRET, Store, TEMPLATES, name_of},
+};
+use crate::{
+    api::{GROUP, MADE_FOR_LABEL, OWN_TOKEN_ANNOTATION, conditions::one_line},
+    capi::CLUSTER_NAME_LABEL,
+    overview::Overview,
+    proxmox::privileges::quote,
+};
+
+/// What `capve up` makes beside the Cluster. Some have no owner, and none has one before the Cluster is made.
+const LEFTOVERS: [Kind<'_>; 9] = [
+    CONTROL_PLANE,
+    DEPLOYMENT,
+    ("cluster.x-k8s.io/v1beta2", "MachineHealthCheck"),
+    ("infrastructure.cluster.x-k8s.io/v1alpha1", "PveCluster"),
+    TEMPLATES[0],
+    TEMPLATES[1],
+    ("ipam.cluster.x-k8s.io/v1alpha2", "InClusterIPPool"),
+    ("addons.cluster.x-k8s.io/v1beta2", "ClusterResourceSet"),
+    SECRET,
+];
+/// Finalizers of other controllers hold some of those for a moment.
+const LEFTOVER_POLL: Duration = Duration::from_millis(500);
+const LEFTOVER_POLLS: usize = 240;
+
+/// Delete a cluster with its VMs and their disks, and follow it until nothing is left
+#[derive(clap::Args)]
+#[command(after_help = "\
+Tokens that `capve up` made for the cluster are removed too, if you log in.
+
+Exit status: 0 nothing is left, 2 could not run.")]
+pub struct Args {
+    /// The cluster's name
+    name: String,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    management: Management,
+    #[command(flatten)]
+    login: access::Args,
+}
+
+impl Args {
+    pub async fn run(self) -> ExitCode {
+        Box::pin(self.down(Ask::new(self.yes))).await.map_or_else(Stop::report, |()| ExitCode::SUCCESS)
+    }
+
+    async fn down(&self, ask: Ask) -> Result<(), Stop> {
+        let name = &object_name(&self.name.to_lowercase())?.to_owned();
+        let store = &Store::new(self.management.connect().await?);
+        let (place, label) = (format!("{}/{name}", store.client.default_namespace()), format!("{MADE_FOR_LABEL}={name}"));
+        let cluster = store.get(CLUSTER, name).await?;
+        if cluster.is_none() && leftovers(store, &label).await?.is_empty() {
+            return Err(format!("there is no cluster {place}; `capve status -A` lists them").into());
+        }
+        if let Some(cluster) = &cluster {
+            check_is_deletable(store, cluster).await?;
+        }
+        let machines = store.list(MACHINE, &format!("{CLUSTER_NAME_LABEL}={name}")).await?.len();
+        say(format_args!("The management cluster is {}.", self.management.describe().await));
+        if !ask.confirm(&format!("Delete the cluster {place}, its {machines} machines and all on their disks?"), false)? {
+            return Err(Stop::Interrupted);
+        }
+        let secrets = store.list(SECRET, &label).await?;
+        let tokens = secrets.iter().filter_map(|secret| secret["metadata"]["annotations"][OWN_TOKEN_ANNOTATION].as_str());
+        let tokens: Vec<_> = tokens.filter(|token| is_own_token(token, name)).collect();
+
+        store.delete(CLUSTER, name).await?;
+        let is_gone = async |overview: &Overview| overview.clusters.iter().all(|_| cluster.is_none()).then_some(());
+        if cluster.is_some() {
+            status::follow_cluster(store.client.clone(), name, is_gone).await?;
+        }
+        remove_leftovers(store, &label).await?;
+        say(format_args!("\nThe cluster {place} is gone."));
+        self.remove_tokens(&tokens, ask).await
+    }
+
+    /// A token cannot remove itself, so this takes an administrator.
+    async fn remove_tokens(&self, tokens: &[&str], ask: Ask) -> Result<(), Stop> {
+        let offer = format!("Log in to Proxmox, to remove {} too?", tokens.join(" and "));
+        if !tokens.is_empty() && (self.login.host.is_some() || ask.is_interactive() && ask.confirm(&offer, true)?) {
+            let session = self.login.log_in(ask).await?;
+            for token in tokens {
+                session.delete_token(token).await?;
+                say(format_args!("Removed the API token {}.", one_line(token)));
+            }
+            return Ok(());
+        }
+        for (user, name) in tokens.iter().filter_map(|token| token.split_once('!')) {
+            say(one_line(&format!("Its API token is left. On a host, run: pveum user token remove {} {}", quote(user), quote(name))));
+        }
+        Ok(())
+    }
+}
+
+/// Anyone may write an annotation, so the token's name must bear it out.
+fn is_own_token(id: &str, cluster: &str) -> bool {
+    let number = ["capve@pve!up-", "capve-csi@pve!csi-"].iter().find_map(|start| id.strip_prefix(start)?.strip_prefix(cluster));
+    number.is_some_and(|number| number.is_empty() || number.strip_prefix('-').is_some_and(|n| n.parse::<u32>().is_ok()))
+}
+
+async fn check_is_deletable(store: &Store, cluster: &Value) -> Result<(), Stop> {
+    let (name, infrastructure) = (name_of(cluster), &cluster["spec"]["infrastructureRef"]);
+    if infrastructure["kind"] != "PveCluster" || infrastructure["apiGroup"] != GROUP {
+        return Err(format!("the cluster {name} does not run on capve: delete it with kubectl").into());
+    }
+    if cluster["spec"]["paused"] == true {
+        return Err(format!("the cluster {name} is paused, so nothing would remove its VMs: set spec.paused to false first").into());
+    }
+    // The manager would destroy the VM that it runs on, and leave the others behind.
+    let machines = store.list(MACHINE, &format!("{CLUSTER_NAME_LABEL}={name}")).await?;
+    let nodes = store.within(None).list(("v1", "Node"), "").await.unwrap_or_default();
+    let is_here = |machine: &Value| nodes.iter().any(|node| node["spec"]["providerID"].is_string() && node["spec"]["providerID"] == machine["spec"]["providerID"]);
+    if machines.iter().any(is_here) {
+        return Err(format!("the cluster {name} manages itself: `clusterctl move` it to another cluster first").into());
+    }
+    Ok(())
+}
+
+async fn leftovers(store: &Store, label: &str) -> Result<Vec<(Kind<'static>, String)>, Stop> {
+    let mut all = Vec::new();
+    for kind in LEFTOVERS {
+        all.extend(store.list(kind, label).await?.iter().map(|object| (kind, name_of(object).to_owned())));
+    }
+    Ok(all)
+}
+
+async fn remove_leftovers(store: &Store, label: &str) -> Result<(), Stop> {
+    let mut left = leftovers(store, label).await?;
+    for _ in 0..LEFTOVER_POLLS {
+        if left.is_empty() {
+            return Ok(());
+        }
+        for (kind, name) in &left {
+            store.delete(*kind, name).await?;
+        }
+        tokio::time::sleep(LEFTOVER_POLL).await;
+        left = leftovers(store, label).await?;
+    }
+    let names: Vec<_> = left.iter().map(|((_, kind), name)| format!("{kind} {name}")).collect();
+    Err(format!("{} will not go: look at its finalizers, and run this again", names.join(", ")).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_token_named_for_the_cluster_is_removed() {
+        for id in ["capve@pve!up-demo", "capve@pve!up-demo-2", "capve-csi@pve!csi-demo"] {
+            assert!(is_own_token(id, "demo"), "{id}");
+        }
+        for id in ["capve@pve!capi", "capve@pve!up-demo-b", "capve@pve!up-demos", "root@pam!up-demo"] {
+            assert!(!is_own_token(id, "demo"), "{id}");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The cluster's way into Proxmox: a token from an earlier run, from the variables, or made with a password.
+
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    api::OWN_TOKEN_ANNOTATION,
+    blueprint::{Blueprint, Source},
+    cli::{
+        access::{self, Plan, Session, Token, Wanted},
+        ask::{Ask, Stop},
+        store::{SECRET, Store, secret_text},
+    },
+    proxmox::{Credentials, VARIABLES},
+};
+
+pub(super) enum Access {
+    /// The cluster's Secret has a token.
+    Stored(Credentials),
+    Variables(Credentials),
+    Password(Session),
+}
+
+pub(super) fn secret_name(cluster: &str) -> String {
+    format!("{cluster}-proxmox")
+}
+
+impl Access {
+    /// A cluster that exists keeps its token, whatever this shell's variables say.
+    pub async fn find(store: Option<&Store>, name: &str, exists: bool, login: &access::Args, ask: Ask) -> Result<Self, Stop> {
+        let name = secret_name(name);
+        let stored = match store {
+            Some(store) => store.get(SECRET, &name).await?,
+            None => None,
+        };
+        let has_variables = login.host.is_none() && std::env::var("PROXMOX_TOKEN").is_ok_and(|token| !token.trim().is_empty());
+        match stored {
+            Some(secret) if exists || !has_variables => Credentials::parse(|key| secret_text(&secret, key))
+                .map(Self::Stored)
+                .map_err(|error| format!("the Secret {name}: {error}").into()),
+            _ if has_variables => Credentials::from_env().map(Self::Variables).map_err(|error| error.to_string().into()),
+            _ => login.log_in(ask).await.map(Self::Password),
+        }
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        match self {
+            Self::Stored(credentials) | Self::Variables(credentials) => credentials,
+            Self::Password(session) => session.credentials(),
+        }
+    }
+
+    /// What must be made in Proxmox for the cluster to have a token.
+    pub async fn plan(&self, cluster: &Blueprint) -> Result<Option<Plan>, Stop> {
+        let Self::Password(session) = self else { return Ok(None) };
+        let wanted = Wanted {
+            token_name: format!("up-{}", cluster.name),
+            pool: cluster.proxmox.resource_pool.clone(),
+            file_storage: cluster.proxmox.file_storage.clone(),
+            load_balancer: cluster.endpoint.load_balancer.is_some(),
+            // With a pool, only the templates in it could be cloned.
+            template: match &cluster.source {
+                Source::Template(template) if cluster.proxmox.resource_pool.is_some() => Vec::from_iter(template.vmid),
+                _ => Vec::new(),
+            },
+            ..Wanted::default()
+        };
+        session.plan(&wanted).await.map(Some)
+    }
+
+    /// Makes the token if one is planned. Gives the cluster's Secret, unless that is there already.
+    pub async fn secret(&self, cluster: &Blueprint, plan: Option<&Plan>) -> Result<Option<Value>, Stop> {
+        Ok(match (self, plan) {
+            (Self::Password(session), Some(plan)) => {
+                let token = session.make_token(plan).await?;
+                let value = |name: &str| token.variables().into_iter().find(|(other, _)| *other == name).map(|(_, value)| value);
+                Some(with_own_token(secret(cluster, value), &token))
+            }
+            (Self::Variables(_), _) => Some(secret(cluster, |name| std::env::var(name).ok().map(Into::into))),
+            _ => None,
+        })
+    }
+}
+
+fn secret(cluster: &Blueprint, variable: impl Fn(&str) -> Option<SecretString>) -> Value {
+    let entry = |(key, name): (&str, &str)| (key.to_owned(), json!(variable(name).unwrap_or_default().expose_secret()));
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": { "name": secret_name(&cluster.name), "namespace": cluster.namespace },
+        "stringData": Map::from_iter(VARIABLES.map(entry)),
+    })
+}
+
+/// Notes on a Secret that its token was made for this cluster alone, so that `capve down` can remove it.
+pub(super) fn with_own_token(mut secret: Value, token: &Token) -> Value {
+    secret["metadata"]["annotations"][OWN_TOKEN_ANNOTATION] = json!(token.id);
+    secret
+}
