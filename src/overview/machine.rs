@@ -50,6 +50,9 @@ pub(crate) struct MachineView {
     pub hint: Option<String>,
     pub paused: bool,
     pub needs_person: bool,
+    /// It has been Ready, whatever has become of it since.
+    #[serde(skip)]
+    pub(super) has_come_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]
@@ -77,20 +80,12 @@ impl MachineView {
         let status = ours.status.clone().unwrap_or_default();
         let created = ours.creation_timestamp().map_or(now, |time| time.0);
         let paused = capi::is_paused(ours, cluster);
-        let deleted = machine.and_then(|machine| machine.metadata.deletion_timestamp.as_ref());
-        let (step, message, since) = match (find(&status.conditions, ConditionType::Ready), deleted) {
-            // The PveMachine is told of its deletion only once its Node has been drained.
-            (_, Some(deleted)) if ours.metadata.deletion_timestamp.is_none() => {
-                let deleting = machine.and_then(|machine| find(machine.conditions(), "Deleting"));
-                (Reason::Deleting.to_string(), deleting.map(detail).unwrap_or_default(), deleted.0)
-            }
-            (Some(ready), _) => {
-                let since = status.reason_since.as_ref().unwrap_or(&ready.last_transition_time);
-                (one_line(&ready.reason), detail(ready), since.0)
-            }
-            (None, _) if paused => (Reason::Paused.to_string(), String::new(), created),
-            (None, _) => (NOT_REPORTED.into(), NOT_REPORTED_MESSAGE.into(), created),
+        let (step, message, since) = match reported_step(ours, machine) {
+            Some(step) => step,
+            None if paused => (Reason::Paused.to_string(), String::new(), created),
+            None => (NOT_REPORTED.into(), NOT_REPORTED_MESSAGE.into(), created),
         };
+        let bootstrapped = find(&status.conditions, ConditionType::Bootstrapped);
         // A report explains only the guest's own steps.
         let is_guests_step = matches!(
             step.parse(),
@@ -115,12 +110,37 @@ impl MachineView {
             cause: report.as_ref().and_then(|report| report.cause).map(|cause| cause.to_string()),
             hint: report.and_then(|report| report.hint).as_deref().map(one_line),
             paused,
+            has_come_up: bootstrapped.is_some_and(|condition| condition.status == "True"),
         }
     }
 
     pub fn is_ready(&self) -> bool {
         self.step.parse() == Ok(Reason::Ready)
     }
+}
+
+/// The machine's step, the words that go with it, and when it began.
+fn reported_step(ours: &PveMachine, machine: Option<&Machine>) -> Option<(String, String, Timestamp)> {
+    let status = ours.status.as_ref();
+    let ready = status.and_then(|status| find(&status.conditions, ConditionType::Ready));
+    let own_deletion = ours.metadata.deletion_timestamp.as_ref();
+    if let Some(deleted) =
+        machine.and_then(|machine| machine.metadata.deletion_timestamp.as_ref()).or(own_deletion)
+    {
+        let deleting = |words: Option<&Condition>| {
+            Some((Reason::Deleting.to_string(), words.map(detail).unwrap_or_default(), deleted.0))
+        };
+        // The PveMachine is deleted only once its Node is drained, and that moves its generation on.
+        match ready
+            .filter(|ready| own_deletion.is_some() && ready.observed_generation == ours.metadata.generation)
+        {
+            None => return deleting(machine.and_then(|machine| find(machine.conditions(), "Deleting"))),
+            Some(ready) if ready.reason.parse() == Ok(Reason::Deleting) => return deleting(Some(ready)),
+            Some(_) => {}
+        }
+    }
+    let since = status?.reason_since.as_ref().unwrap_or(&ready?.last_transition_time);
+    ready.map(|ready| (one_line(&ready.reason), detail(ready), since.0))
 }
 
 /// A condition's message, without the reason that it starts with.

@@ -58,6 +58,11 @@ impl Overview {
 }
 
 impl ClusterView {
+    /// Whether a recent failure gives this hint, so that it need not be shown again.
+    pub fn lists_hint(&self, hint: &str) -> bool {
+        self.recent_failures.iter().any(|failure| failure.hint.as_deref() == Some(hint))
+    }
+
     fn of(namespace: &str, name: &str, objects: &ClusterObjects<'_>, now: Timestamp) -> Self {
         let mut machines: Vec<_> = objects
             .machines

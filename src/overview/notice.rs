@@ -119,8 +119,8 @@ fn repeats(machines: &[MachineView], failures: &[RecentFailure], now: Timestamp)
         let run = failures.iter().filter(is_of_group).filter(|failure| between(failure.time.0, now) < RUN);
         let count = run.fold(0_u32, |sum, failure| sum.saturating_add(failure.count));
         let group = || machines.iter().filter(|machine| machine.group == latest.template);
-        let has_recovered = group().all(MachineView::is_ready)
-            || group().any(|machine| machine.is_ready() && machine.created >= latest.time.0);
+        let has_recovered = group().all(|machine| machine.has_come_up)
+            || group().any(|machine| machine.has_come_up && machine.created >= latest.time.0);
         if count >= REPEATS && !has_recovered {
             let message = format!(
                 "{count} of its machines have failed, and none has come up since; see the recent failures"

@@ -55,7 +55,7 @@ pub(crate) fn failure(machine: &str, count: u32) -> Value {
 /// A PveMachine of the template `workers`, which has been in its step since the time 100.
 pub(crate) fn worker(name: &str, reason: &str, detail: &str) -> Value {
     let status = json!({
-        "conditions": [condition("Ready", reason, detail)], "reasonSince": at(100),
+        "conditions": [condition("Ready", reason, detail), condition("Bootstrapped", reason, detail)], "reasonSince": at(100),
         "vm": {"id": 1001, "host": "pve1", "state": "running"},
         "addresses": [{"type": "Hostname", "address": name}, {"type": "InternalIP", "address": "192.0.2.5"}],
     });
@@ -116,13 +116,22 @@ fn the_step_and_its_time_come_from_whatever_is_known() {
     let ready = worker("m", "Ready", "");
     let bare = with(ready.clone(), json!({"status": null}));
     let draining = with(machine_with_node("m"), json!({"metadata": {"deletionTimestamp": at(120)}}));
+    let deleted = |reason, observed: i64| {
+        let ready = with(condition("Ready", reason, ""), json!({"observedGeneration": observed}));
+        let metadata = json!({"deletionTimestamp": at(125), "generation": 3});
+        let status = json!({"conditions": [ready], "reasonSince": at(126)});
+        vec![with(worker("m", reason, ""), json!({"metadata": metadata, "status": status})), draining.clone()]
+    };
     for (case, objects, expected) in [
+        ("deleted, which capve has yet to see", deleted("BootstrapFailed", 2), ("Deleting", 120)),
+        ("being removed", deleted("Deleting", 3), ("Deleting", 120)),
+        ("stuck in its removal", deleted("VMLocked", 3), ("VMLocked", 126)),
         (
             "from release 0.1",
             vec![with(ready.clone(), json!({"status": {"reasonSince": null}}))],
             ("Ready", 0),
         ),
-        ("being drained", vec![ready, draining], ("Deleting", 120)),
+        ("being drained", vec![ready, draining.clone()], ("Deleting", 120)),
         ("new", vec![bare.clone()], ("NotReported", 0)),
         ("being moved", vec![bare, with(cluster(), json!({"spec": {"paused": true}}))], ("Paused", 0)),
     ] {
@@ -179,12 +188,14 @@ fn a_person_is_needed_at_once_after_a_time_or_after_repeats() {
 fn a_group_that_keeps_failing_needs_a_person_between_its_failures_too() {
     let (next, old) = (worker("next", "VMCreating", ""), worker("old", "Ready", ""));
     let good = with(worker("good", "Ready", ""), json!({"metadata": {"creationTimestamp": at(101)}}));
+    let leaving = with(good.clone(), json!({"metadata": {"deletionTimestamp": at(150), "generation": 3}}));
     for (case, counts, machines, now, expected) in [
         ("twice", &[2][..], vec![&next], 200, false),
         ("three times", &[3], vec![&next, &old], 200, true),
         ("in several ways", &[2, 1], vec![&next], 200, true),
         ("an hour ago", &[3], vec![&next], 3700, false),
         ("a later one has come up", &[3], vec![&next, &good], 200, false),
+        ("and is being deleted", &[3], vec![&leaving], 200, false),
         ("scaled down", &[3], vec![&old], 200, false),
         ("the template is out of use", &[3], vec![], 200, false),
     ] {
@@ -264,6 +275,7 @@ fn the_timeline_tells_each_change_once() {
         json!({"status": {"conditions": [condition("ProxmoxAvailable", "ProxmoxError", "x")]}}),
     );
     let (listed, ready) = (pve_cluster(&[failure("w-1", 1)]), worker("w-2", "Ready", ""));
+    let unreported = with(ready.clone(), json!({"status": null}));
     let mut old = Overview::default();
     for (now, objects, expected) in [
         (
@@ -271,7 +283,7 @@ fn the_timeline_tells_each_change_once() {
             vec![quiet.clone(), worker("w-1", "VMCreating", "cloning")],
             &["cluster/c Active", "w-1 VMCreating"][..],
         ),
-        (1, vec![quiet.clone(), worker("w-1", "VMCreating", "cloning")], &[]),
+        (1, vec![quiet.clone(), worker("w-1", "VMCreating", "cloning"), unreported], &[]),
         (
             2,
             vec![outage, worker("w-1", "VMCreating", "starting")],

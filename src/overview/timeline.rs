@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{ClusterView, Overview};
+use super::{ClusterView, Overview, machine::NOT_REPORTED};
 
 /// One thing that has happened. `capve status --watch -o json` prints these, so the names are public.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -89,12 +89,11 @@ fn states(cluster: &ClusterView, now: Timestamp) -> Vec<(Aspect, Entry)> {
             states.push((Aspect::Notice, Entry { needs_person: notice.needs_person, ..state }));
         }
     }
-    for machine in &cluster.machines {
+    // Every new machine is unreported for a moment.
+    for machine in cluster.machines.iter().filter(|it| it.step != NOT_REPORTED || it.needs_person) {
+        let hint = machine.hint.clone().filter(|hint| !cluster.lists_hint(hint));
         let state = entry(&machine.name, &machine.step, &machine.message);
-        states.push((
-            Aspect::Machine,
-            Entry { hint: machine.hint.clone(), needs_person: machine.needs_person, ..state },
-        ));
+        states.push((Aspect::Machine, Entry { hint, needs_person: machine.needs_person, ..state }));
         states.extend(
             machine.node.map(|node| (Aspect::Node, entry(&machine.name, &format!("Node{node}"), ""))),
         );

@@ -30,7 +30,6 @@ fn worker_that_is_replaced_three_times_leaves_kubeadms_line_and_the_hint() {
 
         let running = lab.wait_running(2).await?;
         let screen = lab.capve_output(&["status", "c"], 0).await?;
-        println!("{failing}\n{screen}");
         for words in ["2 of 2 machines ready", "3 times", KUBEADM_ERROR, HINT] {
             assert_eq!(screen.matches(words).count(), 1, "{words} in {screen}");
         }
@@ -51,7 +50,6 @@ fn worker_that_is_replaced_three_times_leaves_kubeadms_line_and_the_hint() {
             let report = lab.capve_output(&["diagnose", name], 1).await?;
             let (_, evidence) = report.split_once("Evidence:").context("there is no evidence")?;
             assert!(evidence.contains(KUBEADM_ERROR) && evidence.contains(HINT), "{report}");
-            println!("{report}");
         }
 
         lab.delete_clusters().await?;
@@ -61,7 +59,6 @@ fn worker_that_is_replaced_three_times_leaves_kubeadms_line_and_the_hint() {
         })
         .await?;
         let timeline = String::from_utf8(watch.await??.stdout)?;
-        println!("{timeline}");
         for name in failed {
             let tells =
                 |words: &str| timeline.lines().any(|line| line.contains(name) && line.contains(words));

@@ -44,7 +44,7 @@ fn cluster(cluster: &ClusterView, now: Timestamp) -> String {
     parts.extend((!machines.is_empty()).then(|| table(machines, now)));
     for (title, needs_person) in [("Needs a person", true), ("Under way", false)] {
         let chosen = notices.iter().filter(|it| it.needs_person == needs_person);
-        parts.extend(section(title, chosen.map(|it| notice(it, recent_failures))));
+        parts.extend(section(title, chosen.map(|it| notice(it, cluster))));
     }
     parts.extend(section("Recent failures", recent_failures.iter().map(|it| failure(it, namespace, now))));
     parts.join("\n")
@@ -81,10 +81,10 @@ fn table(machines: &[MachineView], now: Timestamp) -> String {
     table.trim_fmt() + "\n"
 }
 
-fn notice(notice: &Notice, failures: &[RecentFailure]) -> String {
+fn notice(notice: &Notice, cluster: &ClusterView) -> String {
     let (named, more) = notice.objects.split_at(notice.objects.len().min(NAMED));
     let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
-    let hint = notice.hint.as_ref().filter(|_| failures.iter().all(|failure| failure.hint != notice.hint));
+    let hint = notice.hint.as_ref().filter(|hint| !cluster.lists_hint(hint));
     item(&format!("{}{more}: {}", named.join(", "), notice.reason), &notice.message, hint)
 }
 
