@@ -20,7 +20,7 @@ pub struct Call {
     pub route: Option<&'static str>,
     /// From the query and the body. JSON booleans read `0` or `1`.
     pub params: BTreeMap<String, Vec<String>>,
-    /// The token's id.
+    /// The token's id. A call with a ticket has none.
     pub token: Option<String>,
     /// `None` until the caller has its answer.
     pub status: Option<u16>,

@@ -126,6 +126,11 @@ impl Sim {
         self.state().vms().find(|vm| vm.get("name") == Some(name)).map(VmView::of)
     }
 
+    /// A token with the privileges that it has now, whether the world gave it or the API made it.
+    pub fn token(&self, id: &str) -> Option<crate::Token> {
+        self.state().tokens.get(id).cloned()
+    }
+
     pub fn volumes(&self) -> Vec<VolumeView> {
         let state = self.state();
         let views = state.all_volumes().map(|(host, volid, volume)| VolumeView {

@@ -37,6 +37,6 @@ pub use sim::Sim;
 pub use timings::Timings;
 pub use version::Version;
 pub use world::{
-    Ha, Host, PciMapping, Pool, Storage, StorageKind, TOKEN_ID, TOKEN_SECRET, Token, VmSpec, Vnet, WebImage,
-    World,
+    BridgeAddress, Ha, Host, PciMapping, Pool, ROOT_PASSWORD, Storage, StorageKind, TOKEN_ID, TOKEN_SECRET,
+    Token, User, VmSpec, Vnet, WebImage, World,
 };

@@ -3,6 +3,7 @@
 //! `make test-transcripts` runs it. `docs/pve-sim.md` describes the format and what is compared.
 
 mod compare;
+mod credentials;
 mod guests;
 mod lag;
 mod notes;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use regex::Captures;
 
-use crate::session::{Credentials, Session};
+use crate::credentials::Credentials;
+use crate::session::Session;
 use crate::varying::regex;
 
 const HOST_BOOT: Duration = Duration::from_secs(20);
@@ -27,6 +28,14 @@ fn actions() -> Vec<(String, Action)> {
             Ok(session.sim.add_token(session.token.clone())?)
         }),
         (r"next (\w+ )?calls? (?:has|have|carry|carries) (a wrong secret|no credentials)", spoil_credentials),
+        (r"next call carries the cookie .* but no CSRF", |session, _| {
+            session.keyring.next = vec![Credentials::Cookie];
+            Ok(())
+        }),
+        (r"from here on, calls carry both", |session, _| {
+            session.keyring.usual = Credentials::CookieAndCsrf;
+            Ok(())
+        }),
         (r"guests? (?:of VM (\d+) )?(?:has|have) booted", |session, found| {
             let named = found.get(1).and_then(|vmid| vmid.as_str().parse::<u32>().ok());
             let running = session.sim.vms().into_iter().filter(|vm| vm.running).map(|vm| vm.vmid);
@@ -125,7 +134,7 @@ fn spoil_credentials(session: &mut Session, found: &Captures) -> Result<()> {
         ["one", "two", "three", "four", "five"].iter().position(|number| *number == word).map(|at| at + 1);
     let Some(count) = spelt.or(word.parse().ok()) else { bail!("'{word}' is not a number of calls") };
     let credentials = if found[2].contains("secret") { Credentials::WrongSecret } else { Credentials::None };
-    session.next_credentials = vec![credentials; count.min(1000)];
+    session.keyring.next = vec![credentials; count.min(1000)];
     Ok(())
 }
 

@@ -13,6 +13,7 @@ use sha2::{Digest as _, Sha224, Sha256, Sha384, Sha512};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::compare::Comparison;
+use crate::credentials::{Credentials, Keyring};
 use crate::lag::{self, Inventories};
 use crate::transcript::{Exchange, Reply, Step, Transcript, What, text};
 use crate::{guests, notes, world};
@@ -34,18 +35,12 @@ pub enum Outcome {
     NotReached,
 }
 
-#[derive(Clone, Copy)]
-pub enum Credentials {
-    WrongSecret,
-    None,
-}
-
 pub struct Session<'a> {
     transcript: &'a Transcript,
     pub sim: Sim,
     pub token: Token,
     pub booted: guests::Booted,
-    pub next_credentials: Vec<Credentials>,
+    pub keyring: Keyring,
     /// The simulator's UPIDs, digests and pids, by the recorded ones.
     aliases: BTreeMap<String, String>,
     inventories: Inventories,
@@ -112,7 +107,7 @@ impl<'a> Session<'a> {
             sim,
             token,
             booted,
-            next_credentials: Vec::new(),
+            keyring: Keyring::new(&scene.token),
             aliases,
             inventories,
             began,
@@ -132,7 +127,7 @@ impl<'a> Session<'a> {
                         .with_context(|| format!("cannot carry out the note {note:?}"))
                 }
                 What::Call(call) if !is_served(call) => {
-                    self.next_credentials.pop();
+                    self.keyring.take_next();
                     if call.method != "GET" && call.reply.status == Some(200) {
                         self.missed_write = Some(format!("{} {}", call.method, call.path));
                     }
@@ -184,7 +179,7 @@ impl<'a> Session<'a> {
             && recorded.path.starts_with("/nodes/");
         let due = self.began + step.time();
         sleep_until(if is_poll { self.began + step.time().saturating_sub(SLACK) } else { due }).await;
-        let credentials = self.next_credentials.pop();
+        let credentials = self.keyring.take_next();
         let reply = loop {
             let is_changing = self.sim.running_tasks() > 0 || self.sim.vms().iter().any(|vm| vm.ha);
             let is_last =
@@ -196,6 +191,7 @@ impl<'a> Session<'a> {
             sleep(POLL).await;
         };
         self.learn_aliases(&recorded.reply.body["data"], &reply.body["data"]);
+        self.keyring.learn(&reply.body["data"]);
         Ok(reply)
     }
 
@@ -219,7 +215,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn call(&self, recorded: &Exchange, credentials: Option<Credentials>) -> Result<Reply> {
+    async fn call(&self, recorded: &Exchange, credentials: Credentials) -> Result<Reply> {
         let alias = |theirs: &str| self.aliases.get(theirs).cloned().unwrap_or_else(|| theirs.into());
         let segments = recorded
             .path
@@ -242,14 +238,8 @@ impl<'a> Session<'a> {
         };
         let mut request =
             http::Request::builder().method(&*recorded.method).uri(uri).header("content-type", content_type);
-        let secret = match credentials {
-            None => Some(world::SECRET),
-            Some(Credentials::WrongSecret) => Some("wrong"),
-            Some(Credentials::None) => None,
-        };
-        if let Some(secret) = secret {
-            let token = recorded.token.as_ref().unwrap_or(&self.token.id);
-            request = request.header("authorization", format!("PVEAPIToken={token}={secret}"));
+        for (name, value) in self.keyring.headers(credentials, recorded.token.as_deref()) {
+            request = request.header(name, value);
         }
         Ok(reply_of(self.sim.handle_at(&recorded.host, request.body(body)?).await))
     }

@@ -24,6 +24,7 @@ pub struct Scene {
     pub vms: BTreeMap<u32, Vm>,
     /// Volume ids by host, or under a key that is no host's name if every host has them.
     pub files: BTreeMap<String, Vec<String>>,
+    pub passwords: BTreeMap<String, String>,
     pub token: String,
     pub privileges: BTreeMap<String, String>,
     pub not_propagated: Vec<String>,

@@ -12,8 +12,8 @@ const FIGURES: &str = "avail cgroup-mode cpu ctime disk diskread diskwrite endti
     notafter notbefore pid pstart starttime total uptime used used_fraction";
 /// A transcript's world does not give the size of its hosts and storages.
 const CAPACITIES: &str = "maxcpu maxdisk maxmem";
-const TEXTS: &str =
-    "digest fingerprint pem running-machine running-qemu runningcpu runningmachine ssl_fingerprint";
+const TEXTS: &str = "CSRFPreventionToken clustername digest fingerprint pem running-machine running-qemu \
+    runningcpu runningmachine ssl_fingerprint ticket";
 /// Objects of counters, by device.
 const COUNTERS: &str = "blockstat nics";
 
@@ -49,14 +49,16 @@ fn among(words: &str, word: &str) -> bool {
 /// Masks the fields of one object, going by their names.
 pub fn mask_fields(row: &mut Value) {
     let kind = row["type"].as_str().unwrap_or_default().to_owned();
-    let is_reply = row.get("data").is_some();
+    let (is_reply, is_token) = (row.get("data").is_some(), row.get("full-tokenid").is_some());
     for (key, value) in row.as_object_mut().into_iter().flatten() {
         let is_figure = among(FIGURES, key) && !is_reply
             || key.starts_with("pressure")
             || among(CAPACITIES, key) && among("node storage", &kind);
         match value {
             Value::Number(_) if is_figure => *value = 0.into(),
-            Value::String(_) if among(TEXTS, key) || key == "name" && kind == "cluster" => {
+            Value::String(_)
+                if among(TEXTS, key) || key == "name" && kind == "cluster" || key == "value" && is_token =>
+            {
                 *value = "*".into()
             }
             Value::Object(devices) if among(COUNTERS, key) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use pve_sim::{
-    Ha, Host, PciMapping, Pool, Sim, Storage, Timings, Token, Version, VmSpec, Vnet, WebImage, World,
+    Ha, Host, PciMapping, Pool, Sim, Storage, Timings, Token, User, Version, VmSpec, Vnet, WebImage, World,
 };
 
 use crate::transcript::{Scene, Transcript, Vm, text};
@@ -141,6 +141,7 @@ pub fn build(transcript: &Transcript) -> Result<Sim> {
         pools: scene.pools.iter().map(|name| Pool::new(name)).collect(),
         vms: Vec::new(),
         tokens: vec![token(scene)],
+        users: scene.passwords.iter().map(|(id, password)| User::new(id, password)).collect(),
         downloads: downloads(transcript),
         web: web(scene),
         timings: timings(),

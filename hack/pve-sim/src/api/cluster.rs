@@ -108,7 +108,10 @@ fn storage_rows(request: &Request, state: &State) -> Vec<Value> {
             continue;
         }
         for node in state.hosts.keys().filter(|node| storage.is_on(node)) {
-            let is_sampled = state.has_samples(&request.receiver, node) && !state.storages_off.contains(name);
+            let is_new =
+                state.storages_added.get(name).is_some_and(|at| at.elapsed() < state.timings.inventory);
+            let is_sampled =
+                state.has_samples(&request.receiver, node) && !state.storages_off.contains(name) && !is_new;
             let (used, total) = is_sampled.then(|| state.usage(node, storage)).unzip();
             rows.push(without_nulls(json!({
                 "id": format!("storage/{node}/{name}"),

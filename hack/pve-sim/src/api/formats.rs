@@ -24,7 +24,7 @@ static MACHINE_TYPE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&pattern).expect("it is valid")
 });
 
-fn ensure(holds: bool, detail: &str) -> Checked {
+pub(super) fn ensure(holds: bool, detail: &str) -> Checked {
     if holds { Ok(()) } else { Err(format!("invalid format - {detail}\n")) }
 }
 
@@ -83,6 +83,22 @@ pub(super) fn vmid(text: &str) -> Checked {
 pub(super) fn pool_id(text: &str) -> Checked {
     let holds = text.split('/').count() <= 3 && text.split('/').all(|level| made_of(level, "._-"));
     ensure(holds, &format!("pool name '{text}' contains invalid characters"))
+}
+
+pub(super) fn role_id(text: &str) -> Checked {
+    ensure(made_of(text, "._-"), &format!("role name '{text}' contains invalid characters"))
+}
+
+pub(super) fn user_id(text: &str) -> Checked {
+    let holds = text.rsplit_once('@').is_some_and(|(name, realm)| {
+        !name.is_empty() && !name.contains([' ', ':', '/']) && token_name(realm).is_ok()
+    });
+    ensure(holds, &format!("value '{text}' does not look like a valid user name"))
+}
+
+/// A realm's name has the same syntax.
+pub(super) fn token_name(text: &str) -> Checked {
+    matching(text.len() > 1 && text.starts_with(|c: char| c.is_ascii_alphabetic()) && made_of(text, "._-"))
 }
 
 pub(super) fn tags(text: &str) -> Checked {

@@ -1,5 +1,7 @@
 //! The way of a request: faults, authentication, forwarding, a worker, privileges, parameters, the handler.
 
+mod account_routes;
+mod acl;
 mod agent;
 mod clone;
 mod cluster;
@@ -11,6 +13,7 @@ mod download;
 mod formats;
 mod ha;
 mod ha_manager;
+mod login;
 mod migrate;
 mod multipart;
 mod nodes;
@@ -22,9 +25,11 @@ mod route;
 pub(crate) mod routes;
 mod status;
 mod storage;
+mod storage_config;
 mod suspend;
 mod tasks;
 mod upload;
+mod users;
 mod vm_options;
 mod wire;
 
@@ -177,12 +182,16 @@ impl Sim {
         Ok(Value::from_iter([("data", data)]))
     }
 
-    /// The token's id, or the reason phrase of the refusal.
+    /// The token's or the user's id, or the reason phrase of the refusal. A login is nobody's call.
     fn authenticate(&self, parsed: &Parsed) -> Result<String, &'static str> {
-        let (id, secret) = parsed.credentials.as_ref().ok_or("No ticket")?;
-        match self.state().tokens.get(id) {
-            Some(token) if token.secret == *secret => Ok(id.clone()),
-            _ if matches!(self.version(), Version::V8 | Version::V9) => Err("Authentication failed!"),
+        if parsed.path == "/access/ticket" {
+            return Ok(String::new());
+        }
+        let Some((id, secret)) = &parsed.credentials else { return login::holder(parsed, &self.state()) };
+        let state = self.state();
+        match state.tokens.get(id) {
+            Some(token) if token.secret == *secret && state.accounts.is_enabled(id) => Ok(id.clone()),
+            _ if matches!(state.version, Version::V8 | Version::V9) => Err("Authentication failed!"),
             Some(_) => Err("invalid token value!"),
             None => Err("no such token"),
         }

@@ -73,7 +73,20 @@ pub(super) fn status(request: &Request, state: &mut State) -> ApiResult<Value> {
     }))
 }
 
-/// A host's one port, and its bridges. The first has the port and the address, and the others take VLANs.
+/// The fields that tell a bridge's address. Proxmox gives the prefix as `netmask`.
+fn address(host: &HostState, bridge: &str, is_first: bool) -> Value {
+    let (cidr, gateway) = match host.spec.addresses.get(bridge) {
+        Some(given) => (given.cidr.clone(), given.gateway.as_deref()),
+        None if is_first && host.spec.addresses.is_empty() => (format!("{}/24", host.address), None),
+        None => return Value::Null,
+    };
+    let (address, prefix) = cidr.split_once('/').unwrap_or((&cidr, "32"));
+    without_nulls(
+        json!({"method": "static", "address": address, "cidr": cidr, "netmask": prefix, "gateway": gateway}),
+    )
+}
+
+/// A host's one port, and its bridges. The first has the port, and the others take VLANs.
 fn interfaces(host: &HostState) -> impl Iterator<Item = Value> {
     let row = |name: &str, kind: &str, index: usize| {
         json!({
@@ -83,14 +96,13 @@ fn interfaces(host: &HostState) -> impl Iterator<Item = Value> {
     };
     let bridges = host.spec.bridges.iter().enumerate().map(move |(index, name)| {
         let own = match index {
-            0 => json!({
-                "bridge_ports": "nic0", "method": "static",
-                "address": host.address, "cidr": format!("{}/24", host.address), "netmask": "24",
-            }),
+            0 => json!({"bridge_ports": "nic0"}),
             _ => json!({"bridge_ports": "", "bridge_vlan_aware": 1, "bridge_vids": "2-4094"}),
         };
         let common = json!({"autostart": 1, "bridge_fd": "0", "bridge_stp": "off"});
-        merged(merged(row(name, "bridge", index + 1), common), own)
+        [common, own, address(host, name, index == 0)]
+            .into_iter()
+            .fold(row(name, "bridge", index + 1), merged)
     });
     bridges.chain([row("nic0", "eth", 0)])
 }

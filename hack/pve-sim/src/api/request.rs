@@ -13,6 +13,7 @@ use crate::{Actor, Fault, Sim};
 
 pub(super) struct Request {
     pub sim: Sim,
+    /// The id of the token, or of the user who has logged in.
     pub token: String,
     /// The host that took the connection.
     pub receiver: String,

@@ -32,6 +32,8 @@ pub(super) enum Handler {
 /// The privilege checked before anything else. Of several, one is enough.
 pub(super) enum Needs {
     Nothing,
+    /// A path and a privilege.
+    On(&'static str, &'static str),
     OnRoot(&'static str),
     OnHost(&'static str),
     OnPool(&'static str),
@@ -48,6 +50,7 @@ impl Needs {
         let under = |root: &str, name: &str| format!("/{root}/{}", request.text(name));
         match *self {
             Self::Nothing => Ok(()),
+            Self::On(path, privilege) => caller.need(path, &[privilege]),
             Self::OnRoot(privilege) => caller.need("/", &[privilege]),
             Self::OnHost(privilege) => caller.need(&under("nodes", "node"), &[privilege]),
             Self::OnPool(privilege) => caller.need(&under("pool", "poolid"), &[privilege]),

@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use super::params::{array, boolean, choice, integer, string, vmid};
 use super::route::Handler::{Now, Paged, Slow};
-use super::route::Needs::{self, Agent, Custom, Nothing, OnHost, OnPool, OnRoot, OnStorage, OnVm};
+use super::route::Needs::{self, Agent, Custom, Nothing, On, OnHost, OnPool, OnRoot, OnStorage, OnVm};
 use super::route::{Route, route};
 use super::{
-    agent, clone, cluster, config, create, destroy, disks, download, formats, ha, migrate, nodes, pools,
-    power, status, storage, suspend, tasks, upload, vm_options,
+    account_routes, agent, clone, cluster, config, create, destroy, disks, download, formats, ha, migrate,
+    nodes, pools, power, status, storage, storage_config, suspend, tasks, upload, vm_options,
 };
 use crate::Version::{V8, V9, V9Early};
 
@@ -19,8 +19,15 @@ macro_rules! slow {
 }
 
 pub(crate) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
-    let groups =
-        [task_routes(), agent_routes(), vm_routes(), storage_routes(), cluster_routes(), host_routes()];
+    let groups = [
+        task_routes(),
+        agent_routes(),
+        vm_routes(),
+        storage_routes(),
+        cluster_routes(),
+        host_routes(),
+        account_routes::all(),
+    ];
     groups.into_iter().flatten().collect()
 });
 
@@ -222,7 +229,13 @@ fn storage_routes() -> Vec<Route> {
             choice("checksum-algorithm", "md5 sha1 sha224 sha256 sha384 sha512"),
         ]
     };
+    const KINDS: &str = "btrfs cephfs cifs dir esxi iscsi iscsidirect lvm lvmthin nfs pbs rbd zfs zfspool";
+    const DEFINE: Needs = On("/storage", "Datastore.Allocate");
     vec![
+        route("POST /storage", DEFINE, Now(storage_config::create))
+            .taking([string("storage").required(), choice("type", KINDS).required(), boolean("shared")])
+            .taking(["content", "nodes", "path"].map(string)),
+        route("DELETE /storage/{storage}", DEFINE, Now(storage_config::delete)),
         route("GET /nodes/{node}/storage", Nothing, Now(storage::list))
             .taking(["content", "storage", "target"].map(string))
             .taking(["enabled", "format"].map(boolean)),

@@ -1,7 +1,7 @@
 //! From HTTP to parameters, and from results to HTTP.
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, RETRY_AFTER, TRANSFER_ENCODING};
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, COOKIE, RETRY_AFTER, TRANSFER_ENCODING};
 use http::{HeaderValue, StatusCode, request::Parts};
 use hyper::ext::ReasonPhrase;
 use percent_encoding::percent_decode_str;
@@ -21,6 +21,8 @@ pub(super) struct Parsed {
     pub path: String,
     /// The token's id and secret.
     pub credentials: Option<(String, String)>,
+    pub ticket: Option<String>,
+    pub csrf: Option<String>,
     pub params: Values,
     pub upload: Option<Bytes>,
     /// Why the HTTP layer would not pass this on.
@@ -39,11 +41,20 @@ pub(super) fn parse(request: http::Request<Bytes>, version: Version) -> Parsed {
             let (id, secret) = token.rsplit_once('=').unwrap_or((token, ""));
             (decode(id), secret.into())
         }),
+        ticket: ticket(&head),
+        csrf: header(&head, http::HeaderName::from_static("csrfpreventiontoken")).map(Into::into),
         ..Parsed::default()
     };
     parsed.refusal = read_body(&head, body, version, &mut parsed).err();
     parsed.params.extend(form(head.uri.query().unwrap_or_default()));
     parsed
+}
+
+/// Proxmox unescapes the cookie only if its first colon is escaped.
+fn ticket(head: &Parts) -> Option<String> {
+    let value =
+        header(head, COOKIE)?.split(';').find_map(|pair| pair.trim().strip_prefix("PVEAuthCookie="))?;
+    Some(if value.starts_with("PVE%3A") { decode(value) } else { value.into() })
 }
 
 fn header(head: &Parts, name: http::HeaderName) -> Option<&str> {

@@ -16,7 +16,7 @@ const ONLY_IN_8: &str = "VM.Monitor";
 const ONLY_IN_9: &str = "VM.GuestAgent.Audit VM.GuestAgent.FileRead VM.GuestAgent.FileSystemMgmt \
     VM.GuestAgent.FileWrite VM.GuestAgent.Unrestricted VM.Replicate";
 
-fn privileges(version: Version) -> impl Iterator<Item = &'static str> {
+pub(crate) fn privileges(version: Version) -> impl Iterator<Item = &'static str> {
     PRIVILEGES.split(' ').chain(if version.major() == 8 { ONLY_IN_8 } else { ONLY_IN_9 }.split(' '))
 }
 
@@ -30,12 +30,13 @@ impl State {
 
     pub fn add_token(&mut self, mut token: Token) -> Result<(), Error> {
         let user = token.id.split_once('!').map(|(user, _)| user);
-        if !user.is_some_and(|user| user.contains('@')) || token.id.contains([':', '=']) {
+        let Some(user) = user.filter(|user| user.contains('@') && !token.id.contains([':', '='])) else {
             return Err(Error::Invalid(format!(
                 "token id '{}' is not of the form user@realm!name",
                 token.id
             )));
-        }
+        };
+        self.accounts.users.entry(user.into()).or_default();
         for (path, held) in &mut token.acl {
             if !path.starts_with('/') {
                 return Err(Error::Invalid(format!("ACL path '{path}' does not start with '/'")));
@@ -54,12 +55,25 @@ impl State {
         format!("/sdn/zones/{}/{bridge}", self.vnets.get(bridge).map_or("localnetwork", |vnet| &vnet.zone))
     }
 
-    pub fn caller(&self, token: &str) -> Caller<'_> {
-        Caller { state: self, token: self.tokens.get(token) }
+    /// `id` is a token's or a user's.
+    pub fn caller(&self, id: &str) -> Caller<'_> {
+        Caller {
+            state: self,
+            token: self.tokens.get(id).or_else(|| Some(&self.accounts.users.get(id)?.rights)),
+        }
     }
 }
 
-/// A token's view of the cluster.
+impl Token {
+    /// The deepest entry on the way to `path` that applies there.
+    pub(super) fn entry_for(&self, path: &str) -> Option<&BTreeSet<String>> {
+        let parents = path.rmatch_indices('/').map(|(at, _)| &path[..at.max(1)]);
+        let propagating = parents.filter(|parent| !self.not_propagated.contains(*parent));
+        std::iter::once(path).chain(propagating).find_map(|path| self.acl.get(path))
+    }
+}
+
+/// A token's or a user's view of the cluster.
 pub(crate) struct Caller<'a> {
     state: &'a State,
     token: Option<&'a Token>,
@@ -70,12 +84,8 @@ impl<'a> Caller<'a> {
         self.token.into_iter().flat_map(|token| token.acl.keys())
     }
 
-    /// The deepest entry on the way to `path` that applies there.
     fn inherited(&self, path: &str) -> Option<&'a BTreeSet<String>> {
-        let token = self.token?;
-        let parents = path.rmatch_indices('/').map(|(at, _)| &path[..at.max(1)]);
-        let propagating = parents.filter(|parent| !token.not_propagated.contains(*parent));
-        std::iter::once(path).chain(propagating).find_map(|path| token.acl.get(path))
+        self.token?.entry_for(path)
     }
 
     fn through_pools(&self, path: &str) -> Vec<&'a BTreeSet<String>> {

@@ -1,6 +1,7 @@
 //! The cluster's state. Nothing here waits, and nothing knows of HTTP.
 
 mod access;
+mod accounts;
 mod cpu;
 mod inventory;
 mod options;
@@ -19,6 +20,8 @@ use rand::{RngExt as _, SeedableRng as _, rngs::SmallRng};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+pub(crate) use access::privileges;
+pub(crate) use accounts::{ADMINISTRATOR, Account, Accounts, Grant, Ticket};
 pub(crate) use cpu::cpu_type;
 pub(crate) use inventory::Sample;
 pub(crate) use options::normalize_tags;
@@ -64,6 +67,8 @@ pub(crate) struct State {
     /// Root can log in from each host to the others.
     pub ssh_works: bool,
     pub storages_off: BTreeSet<String>,
+    /// When each storage was added through the API. The inventory has no sample of it at first.
+    pub storages_added: BTreeMap<String, Instant>,
     /// The hosts and contents of uploads that were refused, and stay in `/var/tmp`.
     pub spooled: Vec<(String, bytes::Bytes)>,
     pub vnets: BTreeMap<String, Vnet>,
@@ -74,6 +79,7 @@ pub(crate) struct State {
     pub pci_mappings: BTreeMap<String, PciMapping>,
     pub pools: BTreeMap<String, Pool>,
     pub tokens: BTreeMap<String, Token>,
+    pub accounts: Accounts,
     pub downloads: BTreeMap<String, String>,
     pub tasks: Tasks,
     pub history: Vec<Change>,
@@ -110,6 +116,7 @@ impl State {
             ha: world.ha,
             ssh_works: true,
             storages_off: BTreeSet::new(),
+            storages_added: BTreeMap::new(),
             spooled: Vec::new(),
             vnets: by_name("vnets", world.vnets, |vnet| &vnet.name)?,
             cpu_models: world.cpu_models,
@@ -119,6 +126,7 @@ impl State {
             pci_mappings: by_name("pci_mappings", world.pci_mappings, |mapping| &mapping.id)?,
             pools: by_name("pools", world.pools, |pool| &pool.name)?,
             tokens: BTreeMap::new(),
+            accounts: Accounts::new(world.version, world.users),
             downloads: world.downloads,
             tasks: Tasks::default(),
             history: Vec::new(),
@@ -132,6 +140,7 @@ impl State {
             random: SmallRng::seed_from_u64(world.seed),
         };
         world.tokens.into_iter().try_for_each(|token| state.add_token(token))?;
+        state.derive_rights();
         for spec in world.vms {
             let vmid = spec.vmid;
             let added = state.add(spec, &Actor::World);
@@ -178,7 +187,7 @@ impl State {
         now.strftime("%Y-%m-%d %H:%M:%S").to_string()
     }
 
-    fn new_uuid(&mut self) -> String {
+    pub fn new_uuid(&mut self) -> String {
         uuid::Builder::from_random_bytes(self.random.random()).into_uuid().to_string()
     }
 

@@ -287,6 +287,8 @@ impl State {
             .for_each(|volid| self.free_volume(&vm.host, volid));
         let path = format!("/vms/{vmid}");
         self.tokens.values_mut().for_each(|token| _ = token.acl.remove(&path));
+        self.accounts.acl.retain(|grant, _| grant.path != path);
+        self.derive_rights();
         self.record(&vm, by, What::Destroyed);
         self.vms.remove(&vmid);
         self.signals.push(Signal::Discard(vm.guest));

@@ -5,6 +5,7 @@ mod cloning;
 mod configs;
 mod faults;
 mod guests;
+mod logins;
 mod schema;
 mod serving;
 mod storages;
@@ -106,7 +107,11 @@ impl Api {
             .uri(format!("/api2/json{path}"))
             .header("authorization", format!("PVEAPIToken={}", self.token))
             .header("content-type", content_type);
-        let (head, body) = self.sim.handle(request.body(body.into()).unwrap()).await.into_parts();
+        self.send(request.body(body.into()).unwrap()).await
+    }
+
+    async fn send(&self, request: http::Request<Bytes>) -> Reply {
+        let (head, body) = self.sim.handle(request).await.into_parts();
         let phrase = head.extensions.get::<ReasonPhrase>().map_or(&[][..], ReasonPhrase::as_bytes);
         Reply { status: head.status.as_u16(), phrase: String::from_utf8_lossy(phrase).into(), body }
     }

@@ -20,6 +20,8 @@ fn the_parameter_tables_agree_with_the_published_schema() {
         // The copy of the schema has no routes of containers.
         for route in ROUTES.iter().filter(|route| !route.path.ends_with("/lxc")) {
             let call = &schema[route.path][route.method];
+            // Only directories can be added, so the options and kinds of other storages are left out.
+            let is_partial = route.path == "/storage";
             let mut differ =
                 |text| differences.push(format!("{version:?} {} {}: {text}", route.method, route.path));
             if call.is_null() || route.protected != (limit(call, "protected") == Some(1.0)) {
@@ -48,12 +50,12 @@ fn the_parameter_tables_agree_with_the_published_schema() {
                 let ours = BTreeSet::from_iter(ours.choices.iter().copied());
                 if ours != choices
                     && !choices.contains("scsi0")
-                    && !(choices.contains("fabric") && ours.is_subset(&choices))
+                    && !((choices.contains("fabric") || is_partial) && ours.is_subset(&choices))
                 {
                     differ(format!("{name} is one of {choices:?}"));
                 }
             }
-            theirs.keys().for_each(|name| differ(format!("{name} is missing")));
+            theirs.keys().filter(|_| !is_partial).for_each(|name| differ(format!("{name} is missing")));
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));

@@ -1,15 +1,15 @@
 //! The description of a cluster before anything has happened to it.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod access;
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+pub(crate) use self::access::ROOT;
+pub use self::access::{ROOT_PASSWORD, TOKEN_ID, TOKEN_SECRET, Token, User};
 use crate::{Error, Timings, Version};
-
-/// The token of [`World::homelab`].
-pub const TOKEN_ID: &str = "capi@pve!sim";
-pub const TOKEN_SECRET: &str = "00000000-5151-4151-8151-000000000000";
 
 /// What a world file leaves out is as in [`World::homelab`].
 #[derive(Clone, Debug, Deserialize)]
@@ -29,6 +29,7 @@ pub struct World {
     pub pools: Vec<Pool>,
     pub vms: Vec<VmSpec>,
     pub tokens: Vec<Token>,
+    pub users: Vec<User>,
     /// The true checksums of downloads, by URL. Any other URL has the checksum that is asked for.
     pub downloads: BTreeMap<String, String>,
     /// The images on the web, by URL. If there are none, every URL has a stock cloud image. Otherwise
@@ -48,7 +49,7 @@ impl Default for World {
 }
 
 impl World {
-    /// Three hosts, local and shared storage, a template and a token that may do anything.
+    /// Three hosts, local and shared storage, a template, a token that may do anything, and root's password.
     pub fn homelab(version: Version) -> Self {
         Self::homelab_of(version, 3)
     }
@@ -74,6 +75,7 @@ impl World {
             pools: vec![Pool::new("k8s")],
             vms: vec![VmSpec::template(9000, "pve1", "k8s-template", "shared").set("tags", "k8s;v1.34")],
             tokens: vec![Token::admin(TOKEN_ID, TOKEN_SECRET)],
+            users: vec![User::new(ROOT, ROOT_PASSWORD)],
             downloads: BTreeMap::new(),
             timings: Timings::instant(),
             seed: 0,
@@ -97,6 +99,19 @@ pub struct Host {
     pub cpus: u32,
     #[serde(default = "Host::bridges")]
     pub bridges: Vec<String>,
+    /// What the API tells of the host's addresses, by bridge. If there are none, the first bridge has one in
+    /// 192.0.2.0/24, and no gateway.
+    #[serde(default)]
+    pub addresses: BTreeMap<String, BridgeAddress>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BridgeAddress {
+    /// An IPv4 address with its prefix: `192.0.2.11/24`.
+    pub cidr: String,
+    #[serde(default)]
+    pub gateway: Option<String>,
 }
 
 impl Host {
@@ -106,7 +121,13 @@ impl Host {
             memory_mib: Self::memory_mib(),
             cpus: Self::cpus(),
             bridges: Self::bridges(),
+            addresses: BTreeMap::new(),
         }
+    }
+
+    pub fn set_address(&mut self, bridge: &str, cidr: &str, gateway: Option<&str>) {
+        self.addresses
+            .insert(bridge.into(), BridgeAddress { cidr: cidr.into(), gateway: gateway.map(Into::into) });
     }
 
     fn memory_mib() -> u64 {
@@ -307,36 +328,6 @@ impl VmSpec {
 
     pub fn in_pool(self, pool: &str) -> Self {
         Self { pool: Some(pool.into()), ..self }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Token {
-    /// `user@realm!name`.
-    pub id: String,
-    pub secret: String,
-    /// Privileges by path; `*` is all of them. They propagate, and a deeper path replaces a shallower one.
-    #[serde(default)]
-    pub acl: BTreeMap<String, BTreeSet<String>>,
-    /// The paths in `acl` whose privileges do not propagate.
-    #[serde(default)]
-    pub not_propagated: BTreeSet<String>,
-}
-
-impl Token {
-    /// A token without rights.
-    pub fn new(id: &str, secret: &str) -> Self {
-        Self { id: id.into(), secret: secret.into(), acl: BTreeMap::new(), not_propagated: BTreeSet::new() }
-    }
-
-    pub fn admin(id: &str, secret: &str) -> Self {
-        Self::new(id, secret).grant("/", &["*"])
-    }
-
-    pub fn grant(mut self, path: &str, privileges: &[&str]) -> Self {
-        self.acl.entry(path.into()).or_default().extend(privileges.iter().map(ToString::to_string));
-        self
     }
 }
 
