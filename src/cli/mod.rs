@@ -1,5 +1,7 @@
 //! The command line.
 
+mod access;
+mod ask;
 mod completions;
 mod diagnose;
 mod doctor;
@@ -60,7 +62,7 @@ impl Cli {
             Command::Status(args) => args.run().await,
             Command::Diagnose(args) => args.run().await,
             Command::Orphans(args) => args.run().await,
-            Command::Setup(args) => print(&args.script()),
+            Command::Setup(args) => args.run().await,
             Command::Doctor(args) => args.run().await,
             Command::Completions(args) => print(&args.script()),
         }

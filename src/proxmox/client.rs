@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
 use super::{
-    Credentials, Error, ErrorKind, Host, Https, Limits, Request, Result, SendError, Transport, access,
+    Credentials, Error, ErrorKind, Host, Https, Limits, Request, Result, SendError, Transport, access, login,
     memo::Memo, quorum::Standings, upload::Uploads, urls::Urls,
 };
 
@@ -251,9 +251,19 @@ impl Client {
     fn refusal(&self, request: &Request, response: &http::Response<Bytes>) -> Error {
         let error = Error::from_response(response);
         let message = match (error.kind, &request.host) {
+            (ErrorKind::Unauthorized, _) if login::ticket(&self.credentials).is_some() => format!(
+                "Proxmox no longer accepts the login of {} ({error}), which lasts two hours: run the command again",
+                self.token()
+            ),
             (ErrorKind::Unauthorized, _) => format!(
                 "Proxmox does not accept the token {} ({error}): check its ID, its secret and that it has not expired",
                 self.token()
+            ),
+            (ErrorKind::Forbidden, _) if login::ticket(&self.credentials).is_some() => format!(
+                "{} may not {} {} ({error}): log in as an administrator, with --login",
+                self.token(),
+                request.method,
+                request.route
             ),
             (ErrorKind::Forbidden, _) => {
                 return access::explain(self.token(), self.major(), request, &error.to_string());
@@ -285,6 +295,11 @@ impl Client {
 pub struct Version {
     pub major: u32,
     pub minor: u32,
+}
+
+impl Version {
+    /// The first version that can import a downloaded disk image.
+    pub(crate) const IMPORTS_SINCE: Self = Self { major: 8, minor: 4 };
 }
 
 impl fmt::Display for Version {

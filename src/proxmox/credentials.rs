@@ -24,7 +24,7 @@ const VARIABLES: [(&str, &str); 6] = [
 pub struct Credentials {
     /// Each ends in `/api2/json`. They are tried in turn.
     pub urls: Vec<Url>,
-    /// `user@realm!name`.
+    /// `user@realm!name`, or for a login with a password, `user@realm`.
     pub token: String,
     pub secret: SecretString,
     pub trust: Trust,
@@ -107,7 +107,7 @@ fn urls(text: &str) -> Parsed<Vec<Url>> {
     items(text).map(api_url).collect()
 }
 
-fn api_url(text: &str) -> Parsed<Url> {
+pub(crate) fn api_url(text: &str) -> Parsed<Url> {
     const NOT_A_URL: &str =
         "is not a URL: write it like https://pve1.example.com:8006, with commas between several";
     let (scheme, rest) = text.split_once("://").unwrap_or(("https", text));

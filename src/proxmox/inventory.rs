@@ -74,6 +74,13 @@ pub struct PciMapping {
     pub devices: BTreeMap<Host, usize>,
 }
 
+#[derive(Deserialize)]
+struct Certificate {
+    filename: Option<String>,
+    fingerprint: Option<String>,
+    pem: Option<String>,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Resource {
@@ -210,20 +217,21 @@ impl Client {
 
     /// The fingerprint of the cluster's own certificate authority. Every host has the same, and any token may read it.
     pub(crate) async fn authority(&self) -> Result<Option<String>> {
-        #[derive(Deserialize)]
-        struct Certificate {
-            filename: Option<String>,
-            fingerprint: Option<String>,
-        }
-        let request = Request::get("/nodes/{node}/certificates/info").host(&Host::answering());
-        let read = async {
-            let mut all = match self.call::<Vec<Certificate>>(request).await {
-                Err(error) if error.kind == ErrorKind::Forbidden => return Ok(None),
-                all => all?.into_iter(),
-            };
-            Ok(all.find(|it| it.filename.as_deref() == Some("pve-root-ca.pem")).and_then(|it| it.fingerprint))
-        };
+        let read = async { Ok(self.root_certificate().await?.and_then(|it| it.fingerprint)) };
         self.shared.authority.get((), |_| AUTHORITY_TTL, read).await
+    }
+
+    /// The certificate of the cluster's own authority, in PEM.
+    pub(crate) async fn authority_pem(&self) -> Result<Option<String>> {
+        Ok(self.root_certificate().await?.and_then(|it| it.pem))
+    }
+
+    async fn root_certificate(&self) -> Result<Option<Certificate>> {
+        let request = Request::get("/nodes/{node}/certificates/info").host(&Host::answering());
+        match self.call::<Vec<Certificate>>(request).await {
+            Err(error) if error.kind == ErrorKind::Forbidden => Ok(None),
+            all => Ok(all?.into_iter().find(|it| it.filename.as_deref() == Some("pve-root-ca.pem"))),
+        }
     }
 
     /// Fails unless `host` itself answers. The inventory goes on listing a dead host as online for some seconds.

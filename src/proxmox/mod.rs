@@ -1,6 +1,7 @@
 //! A typed client for Proxmox VE 8 and 9. It knows nothing of Kubernetes.
 
 mod access;
+mod accounts;
 mod agent;
 mod client;
 mod config;
@@ -9,6 +10,7 @@ mod error;
 mod ids;
 mod inventory;
 mod limits;
+mod login;
 mod memo;
 pub mod privileges;
 mod quorum;
@@ -24,7 +26,6 @@ mod upload;
 mod urls;
 mod vms;
 
-pub(crate) use self::upload::UploadRoute;
 pub use self::{
     access::{Bridge, Permissions},
     agent::{Execution, FileContent, GuestInterface},
@@ -43,4 +44,10 @@ pub use self::{
     tls::install_crypto,
     transport::{Https, SendError, Transport},
     vms::{CloneOptions, Params, Power},
+};
+pub(crate) use self::{
+    accounts::AclEntry,
+    credentials::api_url,
+    login::{Gate, Login},
+    upload::UploadRoute,
 };

@@ -5,10 +5,9 @@ use std::fmt;
 use bytes::Bytes;
 use http::{HeaderValue, Method, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use secrecy::ExposeSecret;
 use url::Url;
 
-use super::{Credentials, Host, VmRef, limits::Lane};
+use super::{Credentials, Host, VmRef, limits::Lane, login};
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -117,14 +116,12 @@ impl Request {
         base: &Url,
         credentials: &Credentials,
     ) -> http::Result<http::Request<Bytes>> {
-        let mut authorization = HeaderValue::try_from(format!(
-            "PVEAPIToken={}={}",
-            credentials.token,
-            credentials.secret.expose_secret()
-        ))?;
-        authorization.set_sensitive(true);
-        let builder =
-            http::Request::builder().method(&self.method).header(header::AUTHORIZATION, authorization);
+        let mut builder = http::Request::builder().method(&self.method);
+        for (name, value) in login::headers(credentials) {
+            let mut value = HeaderValue::try_from(value)?;
+            value.set_sensitive(true);
+            builder = builder.header(name, value);
+        }
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.params).finish();
         let uri = format!("{base}{}", self.path);
         // Proxmox refuses a body on GET and DELETE.

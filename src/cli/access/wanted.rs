@@ -1,92 +1,70 @@
-//! `capve setup`: the commands that make a least-privilege API token.
+//! What a token is wanted for, and the least that it must be granted for that.
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use super::plan::{NewStorage, Plan, RoleGrant};
+use crate::proxmox::privileges::{self, FILE_STORAGE, Feature, Scope};
 
-use crate::proxmox::privileges::{self, FILE_STORAGE, Feature, Scope, quote};
+const USER: &str = "capve@pve";
+const TOKEN_NAME: &str = "capi";
 
-const EXAMPLES: &str = "\
-Examples:
-  capve setup --pve-version 9 | ssh root@pve1 sh
-  capve setup --pve-version 8 --pool k8s --template 9000 --storage tank --bridge vmbr1";
-
-/// Print the commands that make a least-privilege API token; run them as root on one Proxmox host
-#[derive(clap::Args, Debug)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    /// Proxmox's major version, as `pveversion` shows it
-    #[arg(long, default_value = "9", value_parser = PossibleValuesParser::new(["8", "9"]).try_map(|major| major.parse::<u32>()))]
-    pve_version: u32,
+#[derive(clap::Args, Clone, Debug)]
+pub(crate) struct Wanted {
     /// The user to make
-    #[arg(long, default_value = "capve@pve", value_parser = user)]
-    user: String,
+    #[arg(long, default_value = USER, value_parser = user)]
+    pub user: String,
     /// The name of that user's token
-    #[arg(long, default_value = "capi", value_parser = name)]
-    token_name: String,
+    #[arg(long, default_value = TOKEN_NAME, value_parser = name)]
+    pub token_name: String,
     /// Allow changes only to VMs in this resource pool, which clusters must then name (PROXMOX_POOL)
     #[arg(long, value_parser = path)]
-    pool: Option<String>,
+    pub pool: Option<String>,
     /// Allow cloning only these templates [default: any VM; with --pool, those in the pool]
     #[arg(long, value_name = "VMID", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(100..=999_999_999))]
-    template: Vec<u32>,
+    pub template: Vec<u32>,
     /// Allow disks only on these storages [default: any]
     #[arg(long, value_delimiter = ',', value_parser = name)]
-    storage: Vec<String>,
+    pub storage: Vec<String>,
     /// Keep seeds and images on this storage, where the token can then delete anything [default: a new one, "capve"]
     #[arg(long, value_name = "STORAGE", value_parser = name)]
-    file_storage: Option<String>,
+    pub file_storage: Option<String>,
     /// Allow only these bridges; write an SDN VNet as ZONE/VNET [default: any]
     #[arg(long, value_delimiter = ',', value_parser = path)]
-    bridge: Vec<String>,
+    pub bridge: Vec<String>,
     /// Leave out downloading images, for clusters that only clone templates
     #[arg(long)]
-    no_images: bool,
+    pub no_images: bool,
     /// Allow the managed load balancer, which is reloaded by a command in its guest
     #[arg(long)]
-    load_balancer: bool,
+    pub load_balancer: bool,
     /// Allow attaching these PCI resource mappings
     #[arg(long, value_name = "MAPPING", value_delimiter = ',', value_parser = name)]
-    pci: Vec<String>,
+    pub pci: Vec<String>,
     /// Allow these custom CPU models, which Proxmox VE 9.2 and later guard
     #[arg(long, value_name = "MODEL", value_delimiter = ',', value_parser = cpu_model)]
-    cpu_model: Vec<String>,
+    pub cpu_model: Vec<String>,
 }
 
-impl Args {
-    pub fn script(&self) -> String {
-        let (user, token) = (quote(&self.user), &self.token_name);
-        let mut lines = vec![
-            format!(
-                "# For Proxmox VE {}. Run as root on one host. Running it again only adds rights.",
-                self.pve_version
-            ),
-            format!("pveum user add {user} --comment 'Cluster API' 2>/dev/null"),
-        ];
-        lines.extend(self.pool.iter().map(|pool| format!("pveum pool add {pool} 2>/dev/null")));
-        if self.file_storage.is_none() {
-            let content = if self.no_images { "iso" } else { "iso,import" };
-            lines.push(
-                "\n# Deleting a seed takes a privilege that opens its whole storage, so seeds get their own."
-                    .into(),
-            );
-            lines.push(format!(
-                "pvesm add dir {FILE_STORAGE} --path /var/lib/{FILE_STORAGE} --content {content}"
-            ));
+impl Default for Wanted {
+    /// What `capve setup` grants without flags.
+    fn default() -> Self {
+        Self {
+            user: USER.into(),
+            token_name: TOKEN_NAME.into(),
+            pool: None,
+            template: Vec::new(),
+            storage: Vec::new(),
+            file_storage: None,
+            bridge: Vec::new(),
+            no_images: false,
+            load_balancer: false,
+            pci: Vec::new(),
+            cpu_model: Vec::new(),
         }
-        lines.extend(self.file_storage.iter().map(|name| {
-            format!("\n# Make clusters with PROXMOX_FILE_STORAGE={name}, or another storage may be chosen.")
-        }));
-        lines.extend(self.grants());
-        lines.push(
-            "\n# \"full-tokenid\" is PROXMOX_TOKEN. \"value\" is PROXMOX_SECRET, and is shown only once."
-                .into(),
-        );
-        lines.push(format!("pveum user token add {user} {token} --privsep 0"));
-        lines.push("\n# PROXMOX_CA, unless the hosts have certificates that are trusted already:".into());
-        lines.push("base64 -w0 /etc/pve/pve-root-ca.pem; echo\n".into());
-        lines.join("\n")
     }
+}
 
-    fn grants(&self) -> Vec<String> {
+impl Wanted {
+    /// What to make on a major version of Proxmox.
+    pub fn plan(&self, major: u32) -> Plan {
         let features: Vec<_> = [
             (Feature::Images, !self.no_images),
             (Feature::LoadBalancer, self.load_balancer),
@@ -98,20 +76,25 @@ impl Args {
         .filter_map(|(feature, wanted)| wanted.then_some(feature))
         .collect();
 
-        let mut lines = Vec::new();
-        for role in privileges::roles(self.pve_version, &features) {
-            lines.push(format!("\n# To {}.", role.purpose));
-            lines.push(privileges::define(role.name, role.privileges));
-            for path in self.paths(role.scope) {
-                lines.push(format!(
-                    "pveum acl modify {path} --users {}{} --roles {}",
-                    quote(&self.user),
-                    role.scope.acl_options(),
-                    role.name
-                ));
-            }
+        let grant = |role: &privileges::Role| RoleGrant {
+            name: role.name,
+            purpose: role.purpose,
+            privileges: role.privileges,
+            paths: self.paths(role.scope),
+        };
+        Plan {
+            user: self.user.clone(),
+            comment: "Cluster API",
+            pool: self.pool.clone(),
+            storage: self.file_storage.is_none().then(|| NewStorage {
+                name: FILE_STORAGE,
+                path: format!("/var/lib/{FILE_STORAGE}"),
+                content: if self.no_images { "iso" } else { "iso,import" },
+            }),
+            roles: privileges::roles(major, &features).map(grant).collect(),
+            token_name: self.token_name.clone(),
+            existing_tokens: Vec::new(),
         }
-        lines
     }
 
     /// Where a scope's roles are granted. An entry hides what its path inherited, so a role is repeated on

@@ -1,0 +1,192 @@
+//! An administrator's login, and the tokens that are made with it.
+
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{
+    Plan, Wanted,
+    certificate::{self, Pin},
+    csi,
+};
+use crate::{
+    cli::ask::{Stop, say},
+    proxmox::{Client, Credentials, Fingerprint, Version},
+};
+
+const OLDEST_MAJOR: u32 = 8;
+
+/// Hosts report their storages every 10 s.
+const STORAGE_POLL: Duration = Duration::from_millis(500);
+const STORAGE_POLLS: usize = 50;
+
+/// It lasts two hours, as Proxmox's tickets do.
+pub(crate) struct Session {
+    credentials: Credentials,
+    client: Client,
+    version: Version,
+    pin: Pin,
+}
+
+/// A token, and all else that it takes to use it.
+#[derive(Clone, Debug)]
+pub(crate) struct Token {
+    /// Such as `https://pve1:8006`, without `/api2/json`.
+    pub url: String,
+    /// `user@realm!name`.
+    pub id: String,
+    pub secret: SecretString,
+    /// Proxmox's own CA as PEM in base64, if it signed the host's certificate for the URL's name.
+    pub ca: Option<String>,
+    /// The host's certificate, if neither that CA nor one of the system's vouches for it.
+    pub fingerprint: Option<Fingerprint>,
+}
+
+impl Token {
+    /// Each `PROXMOX_` variable and its value. Those that do not apply are empty, so that they replace old ones.
+    pub fn variables(&self) -> [(&'static str, SecretString); 5] {
+        [
+            ("PROXMOX_URL", self.url.as_str().into()),
+            ("PROXMOX_TOKEN", self.id.as_str().into()),
+            ("PROXMOX_SECRET", self.secret.clone()),
+            ("PROXMOX_CA", self.ca.clone().unwrap_or_default().into()),
+            ("PROXMOX_FINGERPRINT", self.fingerprint.map(|it| it.to_string()).unwrap_or_default().into()),
+        ]
+    }
+
+    /// The credentials as the manager will read them from those variables.
+    pub fn credentials(&self) -> Result<Credentials, Stop> {
+        let credentials = Credentials::parse(|key| match key {
+            "url" => Some(self.url.clone()),
+            "token" => Some(self.id.clone()),
+            "secret" => Some(self.secret.expose_secret().to_owned()),
+            "root_ca" => self.ca.clone(),
+            "fingerprint" => self.fingerprint.map(|it| it.to_string()),
+            _ => None,
+        });
+        credentials.map_err(|error| format!("the new token's {error}").into())
+    }
+}
+
+impl Session {
+    pub(super) async fn open(credentials: Credentials, shown: Fingerprint) -> Result<Self, Stop> {
+        let client = Client::connect(credentials.clone())?;
+        let version = client.version().await?;
+        if version.major < OLDEST_MAJOR {
+            return Err(
+                format!("this is Proxmox VE {version}, and capve needs {OLDEST_MAJOR} or later").into()
+            );
+        }
+        say(format_args!("Logged in to Proxmox VE {version} as {}.", credentials.token));
+        let pin = certificate::pin(&client, &credentials.urls[0], shown).await?;
+        Ok(Self { credentials, client, version, pin })
+    }
+
+    /// A client that acts as the administrator.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The administrator's login, in the form that the doctor takes. It must not be stored.
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    /// What [`Self::make_token`] would make for capve. It only reads.
+    pub async fn plan(&self, wanted: &Wanted) -> Result<Plan, Stop> {
+        // A Proxmox that cannot import images needs no rights and no content type for them.
+        let no_images = wanted.no_images || self.version < Version::IMPORTS_SINCE;
+        self.with_existing_tokens(Wanted { no_images, ..wanted.clone() }.plan(self.version.major)).await
+    }
+
+    /// What [`Self::make_token`] would make for a cluster's Proxmox CSI plugin. It only reads.
+    pub async fn plan_csi(&self, cluster: &str, storage: &str, pool: Option<&str>) -> Result<Plan, Stop> {
+        self.with_existing_tokens(csi::plan(cluster, storage, pool)).await
+    }
+
+    async fn with_existing_tokens(&self, plan: Plan) -> Result<Plan, Stop> {
+        Ok(Plan { existing_tokens: self.client.token_names(&plan.user).await?, ..plan })
+    }
+
+    /// Carries out a plan, and only ever adds. The token comes last, and all before it can be repeated, so a run that
+    /// is cut short is mended by the next.
+    pub async fn make_token(&self, plan: &Plan) -> Result<Token, Stop> {
+        self.prepare(plan).await?;
+        let (ca, fingerprint) = match self.pin.clone() {
+            Pin::Authority(ca) => (Some(ca), None),
+            Pin::Public => (None, None),
+            Pin::Certificate(fingerprint) => (None, Some(fingerprint)),
+        };
+        let url = self.url();
+        let secret = self.client.add_token(&plan.user, &plan.free_token_name()).await?;
+        let token = Token { url, id: plan.token_id(), secret, ca, fingerprint };
+
+        if let Err(error) = Client::connect(token.credentials()?)?.version().await {
+            self.delete_token(&token.id).await?;
+            let hint = format!("see that the user {} is enabled and has not expired", plan.user);
+            return Err(format!("the new token did not work, and was deleted ({error}); {hint}").into());
+        }
+        say(format_args!("Made the API token {}.", token.id));
+        if fingerprint.is_some() {
+            say(
+                "No known CA signed the certificate for this host name, so its fingerprint is pinned instead.\n\
+                 Update PROXMOX_FINGERPRINT when the certificate is renewed.",
+            );
+        }
+        Ok(token)
+    }
+
+    /// Deletes the token `user@realm!name`, if it exists.
+    pub async fn delete_token(&self, id: &str) -> Result<(), Stop> {
+        let (user, name) = id.rsplit_once('!').ok_or_else(|| "a token's ID is user@realm!name".to_owned())?;
+        Ok(self.client.delete_token(user, name).await?)
+    }
+
+    async fn prepare(&self, plan: &Plan) -> Result<(), Stop> {
+        let client = &self.client;
+        client.add_user(&plan.user, plan.comment).await?;
+        if let Some(pool) = &plan.pool {
+            // A nested pool needs those above it.
+            for end in pool.match_indices('/').map(|(end, _)| end).chain([pool.len()]) {
+                client.add_pool(&pool[..end]).await?;
+            }
+        }
+        for role in &plan.roles {
+            client.add_role(role.name, role.privileges).await?;
+        }
+        for (path, roles) in plan.roles_by_path(&client.acl().await?) {
+            client.grant(&plan.user, path, &roles, Plan::propagates(path)).await?;
+        }
+        if let Some(storage) = &plan.storage
+            && client.add_directory(storage.name, &storage.path, storage.content).await?
+        {
+            self.await_storage(storage.name).await;
+        }
+        Ok(())
+    }
+
+    /// Waits until the inventory shows a new storage as usable, so that the doctor can run straight afterwards.
+    async fn await_storage(&self, name: &str) {
+        say(format_args!("Waiting for the hosts to report the storage {name}."));
+        let look = || async {
+            let inventory = self.client.inventory().await.map_err(drop)?;
+            let mut hosts = inventory.hosts.keys().filter(|host| inventory.is_online(host));
+            hosts
+                .all(|host| inventory.storage(host, name).is_some_and(|it| it.available))
+                .then_some(())
+                .ok_or(())
+        };
+        let patience = ConstantBuilder::new().with_delay(STORAGE_POLL).with_max_times(STORAGE_POLLS);
+        if look.retry(patience).await.is_err() {
+            say(format_args!("Not every host reports the storage {name} yet; `capve doctor` checks it."));
+        }
+    }
+
+    /// The URL as people write it. The port is spelt out, since without one it would be read as 8006.
+    fn url(&self) -> String {
+        let url = &self.credentials.urls[0];
+        let (host, port) = (url.host_str().unwrap_or_default(), url.port().unwrap_or(443));
+        format!("https://{host}:{port}{}", url.path().trim_end_matches("/api2/json"))
+    }
+}
