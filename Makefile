@@ -11,7 +11,7 @@ CLUSTER_EXTRAS = $(if $(filter 3 upgrade,$(or $(SCENARIOS),3)),upgrade) \
 	$(if $(filter 5 self-hosted,$(or $(SCENARIOS),5)),managers $(BIN)/capve)
 
 .PHONY: help build setup lint test test-faults test-guest test-cluster test-proxmoxer test-transcripts test-install
-.PHONY: test-upgrade bench churn crds recordings templates release image demo demo-cluster demo-down
+.PHONY: test-image test-upgrade bench churn crds recordings templates release image demo demo-cluster demo-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -66,6 +66,10 @@ test-transcripts: ## Replay Proxmox's recorded replies against pve-sim; TRANSCRI
 
 test-install: ## Check `cargo install` from git and from `cargo package`; builds everything again
 	hack/release/check-install.sh
+
+test-image: setup ## Have the image that `make image` wrote provision a machine
+	IMAGE_ARCHIVE=$(abspath $(or $(DIST),dist))/capve-image.tar \
+	  cargo test $(CARGO_FLAGS) --test e2e the_image_provisions_a_machine
 
 bench: setup ## Measure the release binary against its targets; SCENARIOS picks some
 	cargo bench --locked --bench fleet -- $(SCENARIOS)

@@ -11,7 +11,7 @@ binary=${1:?usage: image.sh BINARY}
 case $(uname -sm) in
   "Linux x86_64") architecture=amd64 ;;
   "Linux aarch64") architecture=arm64 ;;
-  *) fail "this needs Linux on amd64 or arm64; elsewhere use the Dockerfile" ;;
+  *) fail "this needs Linux on amd64 or arm64; elsewhere run it in a container, as docs/install.md shows" ;;
 esac
 
 work=$(mktemp -d)

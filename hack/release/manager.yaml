@@ -5,21 +5,23 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
 ---
-# For clusters that name no credentialsRef.
+# For clusters that name no credentialsRef. Each variable may be unset.
+# Taking off a suffix that no value has makes a variable optional to clusterctl without giving it a default, and
+# that suffix makes `generate provider --raw` keep the quotes.
 apiVersion: v1
 kind: Secret
 metadata:
   name: capve-credentials
   namespace: capve-system
 stringData:
-  url: "${PROXMOX_URL}"
-  token: "${PROXMOX_TOKEN}"
-  secret: "${PROXMOX_SECRET}"
-  # Optional. A PEM's line ends are escaped, or clusterctl would take its dashes for the end of this document.
+  url: "${PROXMOX_URL% #}"
+  token: "${PROXMOX_TOKEN% #}"
+  secret: "${PROXMOX_SECRET% #}"
+  # A PEM's line ends are escaped, or clusterctl would take its dashes for the end of this document.
   root_ca: "${PROXMOX_CA//
 /\n}"
-  fingerprint: ${PROXMOX_FINGERPRINT:=""}
-  insecure: "${PROXMOX_INSECURE:=false}"
+  fingerprint: "${PROXMOX_FINGERPRINT% #}"
+  insecure: "${PROXMOX_INSECURE% #}"
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -29,7 +31,9 @@ metadata:
   labels:
     app.kubernetes.io/name: capve
 spec:
-  replicas: ${CAPVE_REPLICAS:=1}
+  # clusterctl decodes this Deployment even where it substitutes nothing, and would refuse text for a number.
+  # So the key is "replicas" only after substitution. Before, it is an unknown key, which clusterctl drops.
+  replicas${CAPVE_REPLICAS##*}: ${CAPVE_REPLICAS:=1}
   selector:
     matchLabels:
       app.kubernetes.io/name: capve

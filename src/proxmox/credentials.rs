@@ -135,9 +135,9 @@ fn token(text: &str) -> Parsed<String> {
     let id = text.strip_prefix("PVEAPIToken=").unwrap_or(text);
     let well_formed = id.split_once('!').is_some_and(|(user, name)| user.contains('@') && !name.is_empty());
     match id {
-        "" => Err("is not set: give the API token's ID, such as capve@pve!capve"),
+        "" => Err("is not set: give the API token's ID, such as capve@pve!capi (`capve setup` makes one)"),
         _ if id.contains('=') => {
-            Err("must be the token's ID alone, such as capve@pve!capve: the part after = is the secret")
+            Err("must be the token's ID alone, such as capve@pve!capi: the part after = is the secret")
         }
         _ if !well_formed || !is_header_text(id) => {
             Err("must look like user@realm!name (quote it in a shell, for the !)")

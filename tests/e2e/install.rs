@@ -18,6 +18,9 @@ use tempfile::TempDir;
 const IMAGE: &str = "registry.example.com:5000/capve:test";
 const REQUIRED: [(&str, &str); 2] =
     [("CONTROL_PLANE_ENDPOINT_IP", "192.0.2.10"), ("VM_SSH_KEYS", "ssh-ed25519 AAAA a@b\nssh-rsa BBBB c@d")];
+/// What the Cluster API Operator appends to the manager's arguments when its `manager` settings are used.
+const OPERATOR_FLAGS: [&str; 4] =
+    ["--v=4", "--feature-gates=MachinePool=true", "--diagnostics-address=:8443", "--leader-elect=true"];
 
 #[tokio::test]
 async fn clusterctl_installs_the_release_and_generates_every_flavor() -> Result<()> {
@@ -47,6 +50,40 @@ async fn clusterctl_installs_the_release_and_generates_every_flavor() -> Result<
     user.clusterctl("delete --infrastructure pve", &[]).await?;
     let left = user.kubectl("get -o name clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings").await?;
     assert!(!left.contains("capve"), "{left}");
+
+    user.clusterctl("init --infrastructure pve --bootstrap - --control-plane -", &[]).await?;
+    assert_eq!(system.get("Secret", "capve-credentials").await?["data"]["secret"], "");
+    Ok(())
+}
+
+/// `docs/gitops.md` commits what `generate provider` prints, with its variables filled in or left for later.
+#[tokio::test]
+async fn the_printed_components_can_be_applied_without_clusterctl() -> Result<()> {
+    let user = User::with_bare_cluster().await?;
+    let generate = "generate provider --infrastructure pve";
+    let description = user.clusterctl(&format!("{generate} --describe"), &[]).await?;
+    assert!(description.contains("CAPVE_REPLICAS") && description.contains(IMAGE), "{description}");
+
+    let raw = user.write("raw.yaml", &user.clusterctl(&format!("{generate} --raw"), &[]).await?)?;
+    let later = format!("generate yaml --from {}", raw.display());
+    let variables = [("PROXMOX_SECRET", "12345678"), ("PROXMOX_INSECURE", "true"), ("CAPVE_REPLICAS", "2")];
+    let system = user.plane.admin().in_namespace("capve-system");
+    for (command, variables, secret, replicas) in [
+        (generate, &[][..], "", 1),
+        (&later, &[], "", 1),
+        (&later, &variables, "12345678", 1),
+        (generate, &variables, "12345678", 2),
+    ] {
+        let file = user.write("components.yaml", &user.clusterctl(command, variables).await?)?;
+        user.kubectl(&format!("apply --server-side --validate=strict -f {}", file.display())).await?;
+        let stored = system.get("Secret", "capve-credentials").await?;
+        assert_eq!(stored["data"]["secret"], BASE64_STANDARD.encode(secret), "{command}");
+        assert_eq!(
+            system.get("Deployment", "capve-manager").await?["spec"]["replicas"],
+            replicas,
+            "{command}"
+        );
+    }
     Ok(())
 }
 
@@ -231,14 +268,18 @@ fn account(kubeconfig: &str) -> Result<(String, String)> {
 }
 
 /// The manager runs as a kubelet would run it: with the Deployment's arguments and a mounted ServiceAccount,
-/// as the image's user, with the image's files and no others.
+/// as the image's user, with the image's files and no others. It starts from an install without credentials.
 #[test]
 fn the_image_provisions_a_machine() {
     scenario().own_plane().without_controller().run(async |lab| {
         let dist = TempDir::new()?;
-        let mut build = script("image.sh", dist.path());
-        build.arg(command("capve").get_program());
-        output(build).await?;
+        if let Some(archive) = std::env::var_os("IMAGE_ARCHIVE") {
+            fs::copy(archive, dist.path().join("capve-image.tar"))?;
+        } else {
+            let mut build = script("image.sh", dist.path());
+            build.arg(command("capve").get_program());
+            output(build).await?;
+        }
         let (root, config) = unpack(dist.path()).await?;
         assert_eq!(config.text("/config/User"), "65532:65532");
 
@@ -247,9 +288,10 @@ fn the_image_provisions_a_machine() {
         write(mount.join("token"), token)?;
         write(mount.join("ca.crt"), BASE64_STANDARD.decode(ca)?)?;
         write(mount.join("namespace"), "capve-system")?;
-        lab.in_namespace("capve-system").create(&lab.pve.credentials("capve-credentials")).await?;
+        let system = lab.in_namespace("capve-system");
+        system.create(&shipped("Secret").await?).await?;
 
-        let deployment = deployment().await?;
+        let deployment = shipped("Deployment").await?;
         let container = Object(deployment["spec"]["template"]["spec"]["containers"][0].clone());
         let arguments = config.items("/config/Entrypoint").iter().chain(container.items("/args"));
         let _manager = tokio::process::Command::new("unshare")
@@ -260,6 +302,7 @@ fn the_image_provisions_a_machine() {
                     .filter_map(Value::as_str)
                     .map(|word| word.replace("$(POD_NAMESPACE)", "capve-system")),
             )
+            .args(OPERATOR_FLAGS)
             .env_clear()
             .env("KUBERNETES_SERVICE_HOST", lab.plane.address().ip().to_string())
             .env("KUBERNETES_SERVICE_PORT", lab.plane.address().port().to_string())
@@ -271,6 +314,11 @@ fn the_image_provisions_a_machine() {
         let provision = async {
             let cluster = lab.light_cluster("c").await?;
             cluster.spec("PveCluster", json!({ "credentialsRef": null })).create().await?;
+            let ready = lab.wait_reason("PveCluster", "c", "CredentialsInvalid").await?.condition("Ready");
+            for advice in ["set the PveCluster's credentialsRef", "Secret capve-system/capve-credentials"] {
+                ensure!(ready.message.contains(advice), "{ready:?}");
+            }
+            system.patch("Secret", "capve-credentials", lab.pve.credentials("capve-credentials")).await?;
             lab.machine("c", "m").create().await?;
             lab.wait_running(1).await?;
             probes_pass(&container).await?;
@@ -280,12 +328,12 @@ fn the_image_provisions_a_machine() {
     });
 }
 
-async fn deployment() -> Result<Value> {
+/// An object of `manager.yaml`, with no variable set.
+async fn shipped(kind: &str) -> Result<Value> {
     let mut clusterctl = command("clusterctl");
     clusterctl.args(["generate", "yaml", "--from"]).arg(repository().join("hack/release/manager.yaml"));
-    clusterctl.envs(["PROXMOX_URL", "PROXMOX_TOKEN", "PROXMOX_SECRET"].map(|name| (name, "unused")));
     let objects = parse_manifests(&output(clusterctl).await?)?;
-    objects.into_iter().find(|object| object["kind"] == "Deployment").context("there is no Deployment")
+    objects.into_iter().find(|object| object["kind"] == kind).with_context(|| format!("there is no {kind}"))
 }
 
 async fn probes_pass(container: &Object) -> Result<()> {

@@ -38,8 +38,9 @@ pub async fn datacenter(
     let invalid = |detail: String| Ok(Err(State::new(Reason::CredentialsInvalid, detail)));
     let (options, namespace) = (&context.options, user.namespace().unwrap_or_default());
     let allowed = &options.default_credentials_namespaces;
+    let is_from_install = name.is_empty();
     let SecretName { namespace, name } = match &options.default_credentials {
-        _ if !name.is_empty() => SecretName { namespace, name: name.into() },
+        _ if !is_from_install => SecretName { namespace, name: name.into() },
         None => {
             return invalid(
                 "set the PveCluster's credentialsRef: no credentials were given at install".into(),
@@ -61,8 +62,18 @@ pub async fn datacenter(
     };
     match from_secret(&secret) {
         Ok(credentials) => Ok(context.datacenters().connect(credentials).await.map_err(State::from)),
+        Err(_) if is_from_install && is_blank(&secret) => invalid(format!(
+            "no credentials were given at install or at the last upgrade: set the PveCluster's credentialsRef, or \
+             fill in the keys url, token and secret of the Secret {namespace}/{name} (`capve setup` makes a token)"
+        )),
         Err(error) => invalid(format!("in the Secret {namespace}/{name}, the key {error}")),
     }
+}
+
+/// An install without the `PROXMOX_` variables leaves every key of its Secret empty.
+fn is_blank(secret: &Secret) -> bool {
+    let value = |key| secret.data.as_ref().and_then(|data| data.get(key));
+    ["url", "token", "secret"].into_iter().filter_map(value).all(|value| value.0.trim_ascii().is_empty())
 }
 
 /// Keeps the cluster's own Secret from being deleted before it, and has `clusterctl move` take it along. It also
