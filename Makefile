@@ -52,6 +52,10 @@ test-cluster: setup build ## Bring up real Kubernetes clusters in containers, as
 	@$(AS_ROOT) hack/cluster/setup $(CLUSTER_EXTRAS)
 	@$(AS_ROOT) $(BIN)/capve-cluster test $(SCENARIOS)
 
+test-up: setup build ## Make, change and delete real clusters with capve up and capve down, as root
+	@$(AS_ROOT) hack/cluster/setup
+	@$(AS_ROOT) $(BIN)/capve-cluster up
+
 recordings: setup build ## Let real machines fail, as root, and record them in tests/corpus; FAULTS picks some
 	@$(AS_ROOT) hack/cluster/setup
 	@$(AS_ROOT) $(BIN)/capve-cluster record $(FAULTS)

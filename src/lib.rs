@@ -1,5 +1,6 @@
 //! A Cluster API infrastructure provider for Proxmox VE.
 
+mod addons;
 pub mod api;
 pub mod bootstrap;
 pub mod capi;

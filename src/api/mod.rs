@@ -44,6 +44,15 @@ pub(crate) const INHERITED_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.
 /// Marks the PveMachine that is a cluster's load balancer. Unlike its owner reference, it survives a restore.
 pub const LOAD_BALANCER_LABEL: &str = "pve.infrastructure.cluster.x-k8s.io/load-balancer";
 
+/// On all that `capve up` makes: the name of the cluster that it is for.
+pub(crate) const MADE_FOR_LABEL: &str = "pve.infrastructure.cluster.x-k8s.io/made-for";
+
+/// On a Cluster: what `capve up` was last told about it.
+pub(crate) const RECIPE_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/recipe";
+
+/// On a Secret: the ID of the token in it, if `capve up` made that token for this cluster alone.
+pub(crate) const OWN_TOKEN_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/own-token";
+
 /// Marks an IPAddressClaim whose address an abandoned VM may still hold, and names that VM.
 pub(crate) const ABANDONED_VM_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/abandoned-vm";
 

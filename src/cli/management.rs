@@ -1,12 +1,13 @@
 //! Reaching the management cluster with the user's kubeconfig, as kubectl does.
 
-use std::{path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use kube::{
     Client,
     config::{Config, KubeConfigOptions, Kubeconfig},
 };
 
+use super::ask::Stop;
 use crate::api::conditions::one_line;
 
 /// How long to wait for an answer. The client has no limit of its own.
@@ -54,6 +55,12 @@ impl From<kube::Error> for Error {
     }
 }
 
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
 impl Management {
     /// A client whose default namespace is the one that was asked for.
     pub async fn connect(&self) -> Result<Client, Error> {
@@ -64,6 +71,25 @@ impl Management {
         }
         check_name(&config.default_namespace)?;
         Client::try_from(config).map_err(|error| unusable(&error))
+    }
+
+    /// The namespace where there is no kubeconfig to give one.
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+
+    /// The context and the server, so that a person can see which cluster is meant.
+    pub async fn describe(&self) -> String {
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let context = self.context.clone().or(file.ok().and_then(|file| file.current_context));
+        let server = self.config().await.map(|config| config.cluster_url.to_string()).unwrap_or_default();
+        one_line(&format!("{} at {}", context.as_deref().unwrap_or("the one"), server.trim_end_matches('/')))
+    }
+
+    /// The same choice of cluster, as clusterctl takes it.
+    pub fn clusterctl_flags(&self) -> Vec<OsString> {
+        let file = self.kubeconfig.iter().flat_map(|path| ["--kubeconfig".into(), path.into()]);
+        file.chain(self.context.iter().map(|context| format!("--kubeconfig-context={context}").into())).collect()
     }
 
     async fn config(&self) -> Result<Config, Box<dyn std::error::Error + Send + Sync>> {

@@ -5,11 +5,14 @@ mod ask;
 mod completions;
 mod diagnose;
 mod doctor;
+mod down;
 mod management;
 mod orphans;
 mod run;
 mod setup;
 mod status;
+mod store;
+mod up;
 
 use std::{
     io::{ErrorKind, Write, stderr, stdout},
@@ -20,6 +23,7 @@ use clap::{Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
+  capve up demo                                     make a cluster, and follow it until it is ready
   capve setup --pve-version 9 | ssh root@pve1 sh    make an API token
   capve doctor -f cluster.yaml                      check Proxmox before making a cluster
   capve status --watch                              follow the machines as they come up
@@ -35,6 +39,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Up(Box<up::Args>),
+    Down(down::Args),
     /// Run the controller
     Run(run::Args),
     /// Print the CustomResourceDefinitions
@@ -57,6 +63,8 @@ enum Output {
 impl Cli {
     pub async fn run(self) -> ExitCode {
         match self.command {
+            Command::Up(args) => args.run().await,
+            Command::Down(args) => args.run().await,
             Command::Run(args) => args.run().await,
             Command::Crds => crds(),
             Command::Status(args) => args.run().await,

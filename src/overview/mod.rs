@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use self::objects::ClusterObjects;
 pub(crate) use self::{
-    machine::MachineView,
+    machine::{MachineView, NodeState, Role},
     notice::Notice,
     objects::Objects,
     timeline::{Entry, entries_between},

@@ -11,7 +11,7 @@ use url::Url;
 const DEFAULT_PORT: u16 = 8006;
 
 /// The Secret's keys, and the variables that stand for them.
-const VARIABLES: [(&str, &str); 6] = [
+pub(crate) const VARIABLES: [(&str, &str); 6] = [
     ("url", "PROXMOX_URL"),
     ("token", "PROXMOX_TOKEN"),
     ("secret", "PROXMOX_SECRET"),

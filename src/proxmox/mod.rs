@@ -47,7 +47,8 @@ pub use self::{
 };
 pub(crate) use self::{
     accounts::AclEntry,
-    credentials::api_url,
+    credentials::{VARIABLES, api_url},
     login::{Gate, Login},
+    transport::web_client,
     upload::UploadRoute,
 };

@@ -38,6 +38,12 @@ pub enum SendError {
     Lost(String),
 }
 
+/// A client for any other server, which trusts the system's CAs.
+pub(crate) fn web_client() -> Result<reqwest::ClientBuilder, rustls::Error> {
+    let tls = tls::client_config(&Trust::default(), tls::LastRefused::default())?;
+    Ok(reqwest::Client::builder().tls_backend_preconfigured(tls))
+}
+
 pub struct Https {
     client: reqwest::Client,
     last_refused: tls::LastRefused,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use crate::plane::PROVIDER_NAMESPACE;
 use crate::sandbox::{command, output};
@@ -51,8 +52,24 @@ impl Lab {
         }
         all.extend(flags.iter().map(ToString::to_string));
 
-        let name = format!("{}-capve-{namespace}-{}", self.plane.name(), self.controllers().len() + 1);
-        let controller = Arc::new(Controller::start(program, &name, &self.plane, &all).await?);
+        self.run_controller(program, &all).await
+    }
+
+    /// Waits for the provider's Deployment, and does what a kubelet would: runs capve with its arguments and account.
+    pub async fn start_installed_controller(&self) -> Result<Arc<Controller>> {
+        let system = self.in_namespace(PROVIDER_NAMESPACE);
+        let deployment = system.wait("Deployment", "capve-manager", "to be installed", |_| true).await?;
+        eventually("its account", async || self.plane.provider_kubeconfig().await).await?;
+        let arguments = deployment.items("/spec/template/spec/containers/0/args").iter().filter_map(Value::as_str);
+        // The lab gives each controller ports of its own.
+        let flags = arguments.filter(|argument| *argument != "run" && !argument.contains("-addr="));
+        let flags: Vec<_> = flags.map(|flag| flag.replace("$(POD_NAMESPACE)", PROVIDER_NAMESPACE)).collect();
+        self.run_controller("capve", &flags).await
+    }
+
+    async fn run_controller(&self, program: &str, flags: &[String]) -> Result<Arc<Controller>> {
+        let name = format!("{}-capve-{}-{}", self.plane.name(), self.namespace(), self.controllers().len() + 1);
+        let controller = Arc::new(Controller::start(program, &name, &self.plane, flags).await?);
         self.controllers.lock().push(controller.clone());
         Ok(controller)
     }

@@ -42,6 +42,15 @@ impl Plane {
         Self::around(with_provider().await?, None)
     }
 
+    /// Kubernetes and Cluster API at work, and nothing of the provider but its empty namespace.
+    pub async fn start_without_provider() -> Result<Arc<Self>> {
+        let server = api_server().await?;
+        server.admin.create_namespace(PROVIDER_NAMESPACE).await?;
+        install_crds(&server.admin, capi::crds()?).await?;
+        let managers = Some(capi::Managers::start(&server).await?);
+        Self::around(server, managers)
+    }
+
     /// Kubernetes alone, for callers that install the rest.
     pub async fn start_bare() -> Result<Arc<Self>> {
         Self::around(api_server().await?, None)

@@ -45,6 +45,11 @@ impl Proxmox {
         self.server.url().to_string()
     }
 
+    /// The flags with which a command trusts this Proxmox, and logs in with `PROXMOX_PASSWORD`.
+    pub fn login_flags(&self) -> String {
+        format!("--host {} --fingerprint {}", self.server.addr(), self.server.fingerprint())
+    }
+
     pub(crate) fn server(&self) -> &Server {
         &self.server
     }

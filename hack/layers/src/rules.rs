@@ -19,7 +19,7 @@ const CRATE: Layers = &[
     &["controllers::runtime"],
     &["controllers::cluster", "controllers::machine", "controllers::pool", "controllers::template"],
     &["controllers::shared"],
-    &["doctor", "overview"],
+    &["addons", "doctor", "overview"],
     &["pool", "load_balancer"],
     &["remediation", "inheritance"],
     &["vm"],

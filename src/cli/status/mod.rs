@@ -7,6 +7,7 @@ mod text;
 use std::{io, process::ExitCode, time::Duration};
 
 use jiff::Timestamp;
+use kube::Client;
 use tokio::time::{sleep, timeout};
 
 use self::{
@@ -15,6 +16,7 @@ use self::{
 };
 use super::{
     Output,
+    ask::Stop,
     management::{self, Management, object_name},
 };
 use crate::overview::{Objects, Overview, entries_between};
@@ -82,7 +84,7 @@ impl Args {
         }
         if self.watch {
             let printer = Printer::new(self.output, &scope, only.is_some() && !self.all_namespaces);
-            let is_gone = |overview: &Overview| only.is_some() && overview.clusters.is_empty();
+            let is_gone = async |overview: &Overview| only.filter(|_| overview.clusters.is_empty()).map(drop);
             return follow(&scope, objects, only, printer, is_gone).await.map(|()| ExitCode::SUCCESS);
         }
         let printed = super::print(&match self.output {
@@ -93,21 +95,33 @@ impl Args {
     }
 }
 
-/// Prints what changes from `objects` on, until the overview `is_done`. It outlasts an outage of the API server.
-async fn follow(
+/// Shows one cluster as `--watch` does, until `outcome` has one.
+pub(super) async fn follow_cluster<T>(
+    client: Client,
+    name: &str,
+    outcome: impl AsyncFnMut(&Overview) -> Option<T>,
+) -> Result<T, Stop> {
+    let scope = Scope::new(client, false);
+    let printer = Printer::new(Output::Text, &scope, true);
+    let followed = async { follow(&scope, scope.list().await?, Some(name), printer, outcome).await };
+    followed.await.map_err(|error| error.to_string().into())
+}
+
+/// Prints what changes from `objects` on, until `outcome` has one. It outlasts an outage of the API server.
+async fn follow<T>(
     scope: &Scope,
     mut objects: Objects,
     only: Option<&str>,
     mut printer: Printer,
-    is_done: impl Fn(&Overview) -> bool,
-) -> Result<(), Error> {
+    mut outcome: impl AsyncFnMut(&Overview) -> Option<T>,
+) -> Result<T, Error> {
     let (mut shown, mut watch) = (Overview::default(), Watch::start(scope));
     loop {
         let now = Timestamp::now();
         let overview = Overview::of(&objects, only, now);
         printer.show(&entries_between(&shown, &overview, now), &overview, now)?;
-        if is_done(&overview) {
-            return Ok(());
+        if let Some(outcome) = outcome(&overview).await {
+            return Ok(outcome);
         }
         shown = overview;
         match timeout(TICK, watch.changed()).await {

@@ -17,7 +17,6 @@ mod values;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-pub(super) use self::values::cluster_name;
 use self::{
     changes::Recipe, choices::Choices, extras::Extras, flags::Flags, plan::Plan, provider::Missing, rollout::End,
     survey::Survey, token::Access,
@@ -41,7 +40,7 @@ Examples:
 Exit status: 0 the Nodes are Ready, 1 the cluster does not get there, 2 could not run.")]
 pub struct Args {
     /// The cluster's name
-    #[arg(value_parser = cluster_name)]
+    #[arg(value_parser = values::cluster_name)]
     name: String,
     /// Ask nothing: take the flags and the defaults, and never guess an address
     #[arg(short, long)]

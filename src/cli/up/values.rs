@@ -10,7 +10,7 @@ use crate::api::units::{GIB, MIB, Size};
 /// Names of machines and labels are made from it, and have at most 63 characters.
 const MAX_NAME: usize = 40;
 
-pub(in crate::cli) fn cluster_name(text: &str) -> Result<String, String> {
+pub(super) fn cluster_name(text: &str) -> Result<String, String> {
     let name = text.trim().to_lowercase();
     let is_label = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') && name.trim_matches('-') == name;
     let is_valid = is_label && (1..=MAX_NAME).contains(&name.len());

@@ -32,16 +32,20 @@ pub struct RealCluster<'a> {
 }
 
 impl<'a> RealCluster<'a> {
-    /// Waits until the cluster's API answers at its endpoint, and installs the CNI.
-    pub async fn connect(lab: &'a RealLab) -> Result<Self> {
+    /// A cluster that has a CNI of its own.
+    pub async fn attach(lab: &'a RealLab) -> Result<Self> {
         let name = format!("{CLUSTER}-kubeconfig");
         let secret = lab.wait("Secret", &name, "to be made", |_| true).await?;
         let text = String::from_utf8(BASE64_STANDARD.decode(secret.text("/data/value"))?)?;
         let kubeconfig = NamedTempFile::new()?;
         fs::write(&kubeconfig, &text)?;
         let (management, kube) = (Kube::clone(lab), Kube::connect(&text).await?);
-        let cluster = Self { lab, management, expected_failures: 0, kube, kubeconfig };
+        Ok(Self { lab, management, expected_failures: 0, kube, kubeconfig })
+    }
 
+    /// Waits until the cluster's API answers at its endpoint, and installs the CNI.
+    pub async fn connect(lab: &'a RealLab) -> Result<Self> {
+        let cluster = Self::attach(lab).await?;
         let initialized = async || {
             let object = lab.get("Cluster", CLUSTER).await?;
             ensure!(object.is("ControlPlaneInitialized"), "kubeadm init is not done");

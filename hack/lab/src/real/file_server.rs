@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use futures::future::try_join_all;
 use http::header::{CONTENT_TYPE, HOST};
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
@@ -24,6 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::assembled;
+use crate::repository;
 
 const IMAGE_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
@@ -65,6 +67,8 @@ async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Inf
     let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
     let path = request.uri().path();
     let content = match file_for(host, path) {
+        _ if path == "/cni.yaml" => manifests(&["cni.yaml"]).await,
+        _ if path.ends_with("/kube-flannel.yml") => manifests(&["cni.yaml", "flannel-config.yaml"]).await,
         Some(file) => tokio::fs::read(assembled("www").join(file)).await.ok(),
         None => None,
     };
@@ -77,6 +81,12 @@ async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Inf
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(IMAGE_MANIFEST));
     }
     Ok(response)
+}
+
+/// Some of the manifests in `hack/cluster`, as one.
+async fn manifests(names: &[&str]) -> Option<Vec<u8>> {
+    let files = names.iter().map(|name| tokio::fs::read(repository().join("hack/cluster").join(name)));
+    Some(try_join_all(files).await.ok()?.join(&b"---\n"[..]))
 }
 
 /// `None` for a path that would leave the served folder.

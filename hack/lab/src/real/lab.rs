@@ -15,10 +15,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Container, Network, Quirk};
 use crate::sandbox::log_file;
-use crate::{Kube, Lab, Template, scenario};
+use crate::{Kube, Lab, Scenario, Template};
 
 /// The name of a scenario's one cluster.
 pub const CLUSTER: &str = "lab";
+
+/// keepalived, which takes kube-vip's place.
+pub const KUBE_VIP_IMAGE: &str = "registry.lab.test/keepalived:lab";
 
 /// What a failed scenario keeps of each guest.
 const GUEST_STATE: &str = "set +e; exec 2>&1; ip -brief address; systemctl --failed; journalctl --no-pager
@@ -40,11 +43,11 @@ struct Guests {
 }
 
 impl RealLab {
-    pub async fn start(network: &Network, namespace: &str) -> Result<Self> {
+    pub async fn start(network: &Network, scenario: Scenario, namespace: &str) -> Result<Self> {
         // Cluster API still calls the endpoint of a scenario that failed, so no two scenarios share one.
         static NEXT_ENDPOINT: AtomicU8 = AtomicU8::new(10);
         let started = Instant::now();
-        let lab = scenario().start(namespace).await?;
+        let lab = scenario.start(namespace).await?;
 
         let guests = Arc::<Mutex<Guests>>::default();
         let (cgroup, registry) = (network.cgroup.clone(), guests.clone());
@@ -71,7 +74,7 @@ impl RealLab {
     pub fn cluster_template(&self) -> Template<'_> {
         self.template(CLUSTER)
             .variable("CONTROL_PLANE_ENDPOINT_IP", self.endpoint)
-            .variable("KUBE_VIP_IMAGE", "registry.lab.test/keepalived:lab")
+            .variable("KUBE_VIP_IMAGE", KUBE_VIP_IMAGE)
     }
 
     /// Gives the next worker to be made an image with a quirk.
@@ -83,6 +86,11 @@ impl RealLab {
     pub fn guest(&self, name: &str) -> Result<Arc<Container>> {
         let guest = self.guests.lock().by_name.get(name).and_then(Weak::upgrade);
         guest.with_context(|| format!("there is no guest {name}"))
+    }
+
+    /// How many VMs have booted since the scenario began.
+    pub fn guests_made(&self) -> usize {
+        self.guests.lock().by_name.len()
     }
 
     /// Prints a step of the scenario.

@@ -20,7 +20,7 @@ use anyhow::Result;
 pub use cluster::RealCluster;
 pub use container::{Container, Quirk};
 pub use enclosure::enclose;
-pub use lab::{CLUSTER, RealLab};
+pub use lab::{CLUSTER, KUBE_VIP_IMAGE, RealLab};
 pub use network::Network;
 
 /// The machine's id of a guest's root. No account owns the ids from here on, so a guest has no rights outside.

@@ -17,6 +17,8 @@ use crate::sandbox::ensure_isolated;
 const BRIDGE: &str = "vmbr0";
 /// The name under which guests find Proxmox. Its certificate is made out to this.
 pub(super) const PROXMOX_HOST: &str = "pve1";
+/// Where `capve up` has a cluster fetch Flannel. The file server answers with the lab's CNI.
+const FLANNEL_HOST: &str = "github.com";
 
 /// All that the scenarios of one run share.
 pub struct Network {
@@ -56,7 +58,7 @@ impl Network {
 }
 
 async fn dnsmasq(leases: &NamedTempFile) -> Result<Process> {
-    let mut hosts = vec![PROXMOX_HOST.to_owned()];
+    let mut hosts = vec![PROXMOX_HOST.to_owned(), FLANNEL_HOST.to_owned()];
     for folder in fs::read_dir(assembled("www")).context("listing the lab's hosts")? {
         hosts.push(folder?.file_name().to_string_lossy().into_owned());
     }

@@ -7,6 +7,7 @@ mod load_balancer;
 mod record;
 mod self_hosted;
 mod service;
+mod up;
 mod upgrade;
 
 use std::env;
@@ -15,6 +16,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Result, ensure};
 use capve_lab::demo::{self, Door};
 use capve_lab::real::{Helper, Network, RealCluster, RealLab, enclose};
+use capve_lab::{Plane, scenario};
 use clap::{Parser, Subcommand, ValueEnum};
 use tokio::runtime::Runtime;
 
@@ -37,6 +39,8 @@ enum Action {
         /// Names, or numbers from 1 to 5. Omitted: all
         scenarios: Vec<Scenario>,
     },
+    /// Make, change and delete clusters with `capve up` and `capve down`
+    Up,
     /// Let real machines fail, and record their guests in tests/corpus
     Record {
         /// The faults' names. Omitted: all
@@ -117,6 +121,7 @@ fn run(options: Options) -> Result<ExitCode> {
             Runtime::new()?.block_on(test(Scenario::value_variants()))?;
         }
         Action::Test { scenarios } => Runtime::new()?.block_on(test(&scenarios))?,
+        Action::Up => Runtime::new()?.block_on(test_up())?,
         Action::Record { faults } => Runtime::new()?.block_on(record_faults(&faults))?,
         Action::KeepCluster => Runtime::new()?.block_on(keep_cluster())?,
     }
@@ -128,6 +133,18 @@ async fn test(scenarios: &[Scenario]) -> Result<()> {
     in_turn(named, async |lab, scenario| scenario.run(lab).await).await?;
     println!("{} real-cluster scenarios passed", scenarios.len());
     Ok(())
+}
+
+async fn test_up() -> Result<()> {
+    let network = Network::start().await?;
+    let without_capve = scenario().in_plane(&Plane::start_without_provider().await?).without_controller();
+    let lab = RealLab::start(&network, without_capve, "up").await?;
+    let outcome = up::run(&lab).await;
+    match outcome {
+        Ok(()) => println!("capve up and capve down passed"),
+        Err(_) => report(&lab).await,
+    }
+    outcome
 }
 
 async fn record_faults(names: &[String]) -> Result<()> {
@@ -145,7 +162,7 @@ async fn in_turn<T>(
     let mut failed = Vec::new();
     for (index, (name, case)) in cases.enumerate() {
         println!("==> {name}");
-        let lab = RealLab::start(&network, &format!("{name}-{}", index + 1)).await?;
+        let lab = RealLab::start(&network, scenario(), &format!("{name}-{}", index + 1)).await?;
         if let Err(error) = run(&lab, case).await {
             report(&lab).await;
             eprintln!("==> {name} FAILED: {error:#}");
@@ -159,7 +176,7 @@ async fn in_turn<T>(
 async fn keep_cluster() -> Result<()> {
     println!("==> One control-plane machine and two workers, from the default template");
     let network = Network::start().await?;
-    let lab = RealLab::start(&network, "demo").await?;
+    let lab = RealLab::start(&network, scenario(), "demo").await?;
     let outcome = async {
         lab.cluster_template().workers(2).generate_unchanged().await?.create().await?;
         let cluster = RealCluster::connect(&lab).await?;
