@@ -11,7 +11,7 @@ CLUSTER_EXTRAS = $(if $(filter 3 upgrade,$(or $(SCENARIOS),3)),upgrade) \
 	$(if $(filter 5 self-hosted,$(or $(SCENARIOS),5)),managers $(BIN)/capve)
 
 .PHONY: help build setup lint test test-faults test-guest test-cluster test-proxmoxer test-transcripts test-install
-.PHONY: test-image test-upgrade bench churn crds recordings templates release image demo demo-cluster demo-down
+.PHONY: test-image test-up test-upgrade bench churn crds recordings templates release image demo demo-cluster demo-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -40,4 +40,7 @@ mod schema;
 mod scripts;
 mod status;
 mod support;
+#[path = "../offline/terminal.rs"]
+mod terminal;
+mod up;
 mod upgrade;
