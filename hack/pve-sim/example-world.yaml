@@ -2,7 +2,9 @@
 version: 8
 hosts:
   - {name: pve1, memory_mib: 32768, cpus: 8}
-  - {name: pve2, bridges: [vmbr0, vmbr1]}
+  - name: pve2
+    bridges: [vmbr0, vmbr1]
+    addresses: {vmbr0: {cidr: 192.0.2.12/24, gateway: 192.0.2.1}}
 storages:
   - {name: local, kind: dir, content: [iso, import]}
   - {name: local-lvm, kind: lvmthin, content: [images], size_gib: 500}
@@ -32,4 +34,6 @@ tokens:
       /pool/k8s: ["*"]
       /nodes: [Sys.Audit]
       /sdn/zones/localnetwork: [SDN.Use]
+users:
+  - {id: root@pam, password: made-up, totp: "123456"}
 timings: {clone: 20, start: 1.5, inventory: 10, silent_agent: 3}

@@ -7,5 +7,8 @@ mod doctor;
 mod generated;
 mod haproxy;
 mod management;
+mod setup;
+mod setup_questions;
 mod status;
 mod stored;
+mod terminal;

@@ -58,7 +58,10 @@ impl Factor {
     ) -> Result<Login, Stop> {
         for tries_left in (0..if ask.is_interactive() { TRIES } else { 1 }).rev() {
             let secret = self.given.take().map_or_else(|| ask.password(&self.question, self.source), Ok)?;
-            match send(&secret).await? {
+            // Proxmox takes an empty value for a missing parameter, which would end the command.
+            let login =
+                if secret.expose_secret().is_empty() { Login::Refused } else { send(&secret).await? };
+            match login {
                 Login::Refused if tries_left > 0 => say(format_args!("{}. Try again.", self.refusal)),
                 Login::Refused => {}
                 login => return Ok(login),

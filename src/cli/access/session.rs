@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cli::ask::{Stop, say},
-    proxmox::{Client, Credentials, Fingerprint, Version},
+    proxmox::{Client, Credentials, ErrorKind, Fingerprint, Version},
 };
 
 const OLDEST_MAJOR: u32 = 8;
@@ -124,8 +124,13 @@ impl Session {
 
         if let Err(error) = Client::connect(token.credentials()?)?.version().await {
             self.delete_token(&token.id).await?;
-            let hint = format!("see that the user {} is enabled and has not expired", plan.user);
-            return Err(format!("the new token did not work, and was deleted ({error}); {hint}").into());
+            let why = match error.kind {
+                ErrorKind::Unauthorized => {
+                    format!("see that the user {} is enabled and has not expired", plan.user)
+                }
+                _ => error.message,
+            };
+            return Err(format!("the new token did not work, and was deleted: {why}").into());
         }
         say(format_args!("Made the API token {}.", token.id));
         if fingerprint.is_some() {
@@ -188,5 +193,64 @@ impl Session {
         let url = &self.credentials.urls[0];
         let (host, port) = (url.host_str().unwrap_or_default(), url.port().unwrap_or(443));
         format!("https://{host}:{port}{}", url.path().trim_end_matches("/api2/json"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pve_sim::{ROOT_PASSWORD, Server, Sim, World};
+
+    use super::*;
+    use crate::{
+        cli::ask::Ask,
+        doctor,
+        proxmox::{Login, api_url, install_crypto},
+    };
+
+    async fn logged_in(version: pve_sim::Version) -> (Sim, Server, Session) {
+        install_crypto();
+        let sim = Sim::new(World::homelab(version)).unwrap();
+        let server = sim.serve().await.unwrap();
+        let (url, vouched) = (api_url(&server.url()).unwrap(), server.fingerprint().parse().ok());
+        let (gate, shown) = certificate::trust(&url, vouched, Ask::new(true)).await.unwrap();
+        let Ok(Login::Accepted(credentials)) = gate.log_in("root@pam", &ROOT_PASSWORD.into()).await else {
+            panic!("the password is refused");
+        };
+        (sim, server, Session::open(credentials, shown).await.unwrap())
+    }
+
+    #[tokio::test]
+    async fn the_administrator_can_look_and_plan_before_anything_is_changed() {
+        let (sim, _server, session) = logged_in(pve_sim::Version::V9).await;
+        assert_eq!(session.client().inventory().await.unwrap().hosts.len(), 3);
+        let report = doctor::examine(Ok(session.credentials().clone()), &[]).await;
+        assert!(report.ok, "{report}");
+        assert_eq!(session.plan(&Wanted::default()).await.unwrap().token_id(), "capve@pve!capi");
+        assert_eq!(sim.write_count(), 1, "only the login is a write");
+    }
+
+    #[tokio::test]
+    async fn the_csi_token_is_held_to_its_storage_and_pool_and_can_be_deleted() {
+        for version in [pve_sim::Version::V8, pve_sim::Version::V9] {
+            let (_sim, _server, session) = logged_in(version).await;
+            let plan = session.plan_csi("1st", "shared", Some("k8s")).await.unwrap();
+            let token = session.make_token(&plan).await.unwrap();
+            let client = Client::connect(token.credentials().unwrap()).unwrap();
+            for (path, privilege, is_granted) in [
+                ("/storage/shared", "Datastore.Allocate", true),
+                ("/storage/local", "Datastore.Allocate", false),
+                ("/pool/k8s", "VM.Config.Disk", true),
+                ("/vms/9000", "VM.Config.Disk", false),
+                ("/nodes/pve1", "Sys.Audit", true),
+            ] {
+                let held = client.permissions(Some(path)).await.unwrap();
+                assert_eq!(held.grants(path, privilege), is_granted, "{privilege} on {path}");
+            }
+
+            for _ in 0..2 {
+                session.delete_token("capve-csi@pve!csi-1st").await.unwrap();
+            }
+            assert_eq!(client.version().await.unwrap_err().kind, ErrorKind::Unauthorized);
+        }
     }
 }
