@@ -7,8 +7,9 @@ use std::{
     process::ExitCode,
 };
 
-use super::Output;
-use super::{fail, print};
+use encoding_rs_io::DecodeReaderBytes;
+
+use super::{Output, fail, print};
 use crate::{
     doctor::{self, manifest},
     proxmox::Credentials,
@@ -41,16 +42,18 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> ExitCode {
-        let parse = |path| {
-            read(path)
-                .and_then(|yaml| manifest::parse(&yaml))
-                .map_err(|why| format!("{}: {why}", Path::display(path)))
+        let credentials = Credentials::from_env();
+        let report = match &self.file {
+            None => doctor::examine(credentials, &[]).await,
+            Some(path) => {
+                let examine =
+                    async { doctor::examine_objects(credentials, &manifest::documents(&read(path)?)?).await };
+                match examine.await {
+                    Ok(report) => report,
+                    Err(why) => return fail(format!("{}: {why}", path.display())),
+                }
+            }
         };
-        let clusters = match self.file.as_deref().map(parse).transpose() {
-            Ok(clusters) => clusters.unwrap_or_default(),
-            Err(error) => return fail(error),
-        };
-        let report = doctor::examine(Credentials::from_env(), &clusters).await;
         let printed = print(&match self.output {
             Output::Text => report.to_string(),
             Output::Json => format!("{:#}\n", serde_json::json!(report)),
@@ -61,7 +64,10 @@ impl Args {
 
 fn read(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
-    let mut read = |source: &mut dyn Read| source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
+    // Windows PowerShell's `>` writes UTF-16, which kubectl reads too.
+    let mut read = |source: &mut dyn Read| {
+        DecodeReaderBytes::new(source).take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)
+    };
     let read = if path == "-" {
         read(&mut io::stdin())
     } else {

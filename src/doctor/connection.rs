@@ -31,9 +31,9 @@ pub async fn check(credentials: &Credentials, findings: &mut Vec<Finding>) -> Op
         findings.push(match attempt.result {
             Ok(_) => Finding::ok(Connection, format!("{origin} accepts the token {}", credentials.token)),
             Err(error) => {
-                let status = if urls.is_empty() { Status::Failed } else { Status::Warning };
-                let mend = mend(&error, &credentials.token, &fingerprints);
-                Finding { status, ..Finding::of_error(error).mended_by(mend) }
+                let mut finding = refusal(error, &credentials.token, &fingerprints);
+                finding.status = if urls.is_empty() { Status::Failed } else { Status::Warning };
+                finding
             }
         });
     }
@@ -64,8 +64,8 @@ async fn connect(credentials: &Credentials, url: &Url) -> Attempt {
     Attempt { result: client.version().await, refused_certificate: https.refused_certificate() }
 }
 
-fn mend(error: &Error, token: &str, fingerprints: &[Fingerprint]) -> String {
-    match error.kind {
+fn refusal(mut error: Error, token: &str, fingerprints: &[Fingerprint]) -> Finding {
+    let command = match error.kind {
         ErrorKind::Untrusted => {
             let fingerprints: Vec<_> = fingerprints.iter().map(Fingerprint::to_string).collect();
             format!("export PROXMOX_FINGERPRINT={}", fingerprints.join(","))
@@ -73,6 +73,11 @@ fn mend(error: &Error, token: &str, fingerprints: &[Fingerprint]) -> String {
         ErrorKind::Unauthorized => {
             format!("pveum user token list {}", quote(token.split('!').next().unwrap_or_default()))
         }
-        _ => "export PROXMOX_URL=https://HOST:8006    # behind a reverse proxy, :443".into(),
-    }
+        _ => {
+            error.message +=
+                ". Check PROXMOX_URL: its port is 8006 unless it names another, such as a proxy's 443";
+            return Finding::of_error(error);
+        }
+    };
+    Finding::of_error(error).mended_by(command)
 }

@@ -1,15 +1,14 @@
 //! Checks a cluster's control-plane endpoint: it must be set, lie outside the ranges that are given to pods,
 //! services and machines, and not be in use.
 
-use std::{io::ErrorKind, net::IpAddr, time::Duration};
+use std::{io::ErrorKind, time::Duration};
 
-use ipnet::IpNet;
 use tokio::{
     net::{TcpStream, lookup_host},
     time::timeout,
 };
 
-use super::{Check::Endpoint, Finding, manifest::Cluster};
+use super::{Check::Endpoint, Finding, manifest::Cluster, network::Span};
 use crate::api::State;
 
 /// How long to wait for DNS or for a connection. A machine on the same network answers sooner.
@@ -34,9 +33,18 @@ pub async fn check(cluster: &Cluster) -> Finding {
             format!("{message}: correct controlPlaneEndpoint.host, or add it to DNS"),
         );
     };
-    if let Some((what, range)) = cluster.ranges.iter().find(|(_, range)| contains(range, address.ip())) {
-        let message =
-            format!("{host} is inside {range} of {what}: choose another address, or change that range");
+    if address.ip().is_unspecified() || address.ip().is_multicast() {
+        let message = format!("no machine can have {host}: choose a free address on the machines' subnet");
+        return Finding::failed(Endpoint, State::invalid(message));
+    }
+    let holds_it = |range: &str| Span::parse(range).is_some_and(|span| span.covers(address.ip()));
+    if let Some((what, range)) = cluster.ranges.iter().find(|(_, range)| holds_it(range)) {
+        let message = match range.contains(['/', '-']) {
+            true => {
+                format!("{host} is inside {range} of {what}: choose another address, or change that range")
+            }
+            false => format!("{host} is taken by {what}: choose another address"),
+        };
         return Finding::failed(Endpoint, State::invalid(message));
     }
     let taken = |sign: &str| {
@@ -47,32 +55,5 @@ pub async fn check(cluster: &Cluster) -> Finding {
         Ok(Ok(_)) => taken("is already served"),
         Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => taken("is refused by some machine"),
         _ => Finding::ok(Endpoint, format!("nothing answers at {address} yet")),
-    }
-}
-
-fn contains(range: &str, address: IpAddr) -> bool {
-    let ip = |text: &str| text.trim().parse::<IpAddr>().ok();
-    match (range.trim().parse::<IpNet>(), range.split_once('-')) {
-        (Ok(network), _) => network.contains(&address),
-        (_, Some((first, last))) => {
-            ip(first).zip(ip(last)).is_some_and(|(first, last)| (first..=last).contains(&address))
-        }
-        _ => ip(range) == Some(address),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::contains;
-
-    #[test]
-    fn ranges_are_read_in_each_form_that_pools_take() {
-        let address = "192.0.2.10".parse().unwrap();
-        for range in ["192.0.2.0/24", "192.0.2.9 - 192.0.2.10", "192.0.2.10"] {
-            assert!(contains(range, address), "{range}");
-        }
-        for range in ["192.0.2.0/29", "192.0.2.11-192.0.2.100", "::1-ffff::", "::/0", "a-b"] {
-            assert!(!contains(range, address), "{range}");
-        }
     }
 }

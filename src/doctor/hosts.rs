@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Check, Finding, IMPORTS_SINCE};
 use crate::{
-    api::State,
+    api::{PveClusterSpec, State, names::Name},
     proxmox::{Client, Host, Inventory, Version},
 };
 
@@ -36,6 +36,21 @@ pub fn check_online(inventory: &Inventory) -> Finding {
         _ => return Finding::ok(Check::Hosts, format!("online: {}", list(inventory.hosts.keys().collect()))),
     };
     finding.mended_by("pvecm status")
+}
+
+/// Fails for each failure domain that has no host: Cluster API would send machines there all the same.
+pub fn check_failure_domains(inventory: &Inventory, cluster: &PveClusterSpec) -> Vec<Finding> {
+    let known = Vec::from_iter(inventory.hosts.keys().map(Host::as_str));
+    let exists = |name: &Name| known.iter().any(|host| host.eq_ignore_ascii_case(name.as_str()));
+    let empty = cluster.failure_domains.iter().filter(|domain| !domain.hosts.iter().any(exists));
+    let problems = empty.map(|domain| {
+        format!(
+            "failureDomains: {} has none of Proxmox's hosts [{}]: correct its hosts",
+            domain.name,
+            known.join(", ")
+        )
+    });
+    problems.map(|problem| Finding::failed(Check::Hosts, State::invalid(problem))).collect()
 }
 
 /// Warns if a seed would travel by root's SSH to any of the `targets`, each a host and its seed storage.

@@ -3,20 +3,22 @@
 //! Each group is first tried alone on every host. Then its replicas are placed one by one, on top of those of
 //! the groups before it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, btree_map::Entry};
+use std::collections::{BTreeSet, HashMap};
 
 use super::{
     Check, Finding, IMPORTS_SINCE,
     access::Access,
-    hosts::check_seed_routes,
+    bridges::{Attachment, Bridges},
+    hosts::{check_failure_domains, check_seed_routes},
     manifest::{Cluster, Group},
+    models, sizes,
 };
 use crate::{
     api::{Reason, State},
     datacenter::{Devices, Reservations, Vm},
     proxmox::{
-        Bridge, Client, Host, Inventory, PciMapping, Properties, Result, Version, VmConfig, VmRef,
-        privileges::{Advice, Feature, Scope, quote},
+        Client, Host, Inventory, PciMapping, Result, Version, VmConfig, VmRef,
+        privileges::{Advice, Feature, Scope},
     },
     vm::{
         Desired,
@@ -36,6 +38,9 @@ const MAX_PLACED: u64 = 2000;
 /// The first version in which a custom CPU model takes a privilege.
 const CPU_MODELS_GUARDED_SINCE: Version = Version { major: 9, minor: 2 };
 
+/// Without one of these, placement cannot see a template, a storage or a mapping that is there.
+const TO_SEE: &[&str] = &["VM.Audit", "Datastore.Audit", "Mapping.Use"];
+
 pub struct Examiner<'a, 'b> {
     client: &'a Client,
     version: Version,
@@ -48,7 +53,8 @@ pub struct Examiner<'a, 'b> {
     /// Each host that may get a machine, with the storage for its seed.
     seed_targets: BTreeSet<(Host, String)>,
     // What Proxmox has answered, so that nothing is asked again for each group.
-    bridges: BTreeMap<Host, Vec<Bridge>>,
+    bridges: Bridges,
+    cpu_types: HashMap<String, Option<Finding>>,
     vms: HashMap<VmRef, Option<Vm>>,
     missing_pools: HashMap<String, Option<Advice>>,
     mappings: Option<Vec<PciMapping>>,
@@ -83,7 +89,8 @@ impl<'a, 'b> Examiner<'a, 'b> {
             placed: 0,
             is_cut_short: false,
             seed_targets: BTreeSet::new(),
-            bridges: BTreeMap::new(),
+            bridges: Bridges::default(),
+            cpu_types: HashMap::new(),
             vms: HashMap::new(),
             missing_pools: HashMap::new(),
             mappings: None,
@@ -91,11 +98,12 @@ impl<'a, 'b> Examiner<'a, 'b> {
     }
 
     pub async fn examine(&mut self, cluster: &Cluster) -> Result<Vec<Finding>> {
-        let mut findings = Vec::new();
+        let domains = check_failure_domains(self.inventory, &cluster.spec);
+        let mut findings: Vec<_> = domains.into_iter().map(|finding| finding.about(&cluster.name)).collect();
         for group in &cluster.groups {
             let identity = Identity { name: "any".into(), group: group.name.clone(), ..Identity::default() };
             let found = match Desired::new(identity, &group.spec, &cluster.spec) {
-                Ok(desired) => self.examine_group(group, desired).await?,
+                Ok(desired) => self.examine_group(cluster, group, desired).await?,
                 Err(state) => vec![Finding::failed(Check::Machine, state)],
             };
             findings.extend(found.into_iter().map(|finding| finding.about(&group.name)));
@@ -110,10 +118,16 @@ impl<'a, 'b> Examiner<'a, 'b> {
         cut_short.into_iter().chain(check_seed_routes(self.client, self.inventory, &self.seed_targets).await)
     }
 
-    async fn examine_group(&mut self, group: &Group, desired: Desired) -> Result<Vec<Finding>> {
+    async fn examine_group(
+        &mut self,
+        cluster: &Cluster,
+        group: &Group,
+        desired: Desired,
+    ) -> Result<Vec<Finding>> {
         let case = self.look_up(desired).await?;
         self.note_needs(group, &case.desired);
         let mut findings = Vec::from_iter(self.missing_pool(&case.desired).await?);
+        findings.extend(self.check_hardware(group, &case).await?);
         if matches!(case.desired.source, Source::Image(_)) && self.version < IMPORTS_SINCE {
             let detail =
                 format!("source.image needs Proxmox {IMPORTS_SINCE}: upgrade, or use source.template");
@@ -127,24 +141,48 @@ impl<'a, 'b> Examiner<'a, 'b> {
         ) {
             let check =
                 if state.reason == Reason::WaitingForCapacity { Check::Capacity } else { Check::Machine };
-            findings.push(Finding::failed(check, state));
+            findings.push(Finding::failed(check, state).unless_lacking(TO_SEE));
             return Ok(findings);
         }
 
         let placements = self.placements(&case);
         let unfit = self.unfit_hosts(&case);
+        let mut attachments = Vec::new();
         for placement in &placements {
             let (host, named) = (&placement.host, case.desired.seed_storage.as_deref());
             let seed_storage = storage::choose(self.inventory, host, Purpose::Seed, named);
             self.seed_targets.extend(seed_storage.map(|storage| (host.clone(), storage.name.clone())));
             let template = self.note_origin(&case, placement);
-            findings.extend(self.missing_bridges(&case.desired, &template, &placement.host).await?);
+            let attachment = Attachment::new(&case.desired, &template, host);
+            self.bridges.look_up(self.client, self.access, &attachment).await?;
+            attachments.push(attachment);
         }
-        if findings.is_empty() {
+        findings.extend(self.bridges.missing(&attachments));
+        findings.extend(self.bridges.hidden_subnet(cluster, group, &attachments));
+        if !findings.iter().any(Finding::is_failure) {
             let hosts: Vec<_> = placements.iter().map(|placement| placement.host.as_str()).collect();
             findings.push(Finding::ok(Check::Machine, format!("can be made on {}", hosts.join(", "))));
         }
         findings.extend(unfit.into_iter().chain(self.fit_all(group, &case)));
+        Ok(findings)
+    }
+
+    async fn check_hardware(&mut self, group: &Group, case: &Case) -> Result<Vec<Finding>> {
+        let desired = &case.desired;
+        let mut findings = models::check_devices(group, desired);
+        match &desired.source {
+            Source::Image(_) => findings.extend(sizes::check(group, desired, &VmConfig::default())),
+            Source::Template(selector, _) => {
+                let copies = case.templates.iter().filter(|vm| selector.accepts(vm));
+                findings.extend(copies.flat_map(|vm| sizes::check(group, desired, &vm.config)));
+            }
+        }
+        if let Some((name, host)) = desired.hardware.cpu_model.as_ref().zip(self.hosts(desired).first()) {
+            if !self.cpu_types.contains_key(name) {
+                self.cpu_types.insert(name.clone(), models::check_cpu_type(self.client, host, name).await?);
+            }
+            findings.extend(self.cpu_types[name].clone());
+        }
         Ok(findings)
     }
 
@@ -206,7 +244,9 @@ impl<'a, 'b> Examiner<'a, 'b> {
                     }
                 }
             }
-            if storage::choose(self.inventory, host, Purpose::Disk, None).is_err() {
+            if desired.hardware.storage.is_none()
+                && storage::choose(self.inventory, host, Purpose::Disk, None).is_err()
+            {
                 self.access.need_unseen_disk_storage();
             }
         }
@@ -264,7 +304,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
         let refusals = self.hosts(&case.desired).into_iter().filter_map(|host| {
             let State { detail, command, .. } = self.place_on(case, host).err()?;
             let warning = Finding::warning(Check::Machine, format!("it cannot be made on {host}: {detail}"));
-            Some(command.into_iter().fold(warning, Finding::mended_by))
+            Some(command.into_iter().fold(warning.unless_lacking(TO_SEE), Finding::mended_by))
         });
         let is_known =
             |name: &str| self.inventory.hosts.keys().any(|host| host.as_str().eq_ignore_ascii_case(name));
@@ -284,40 +324,6 @@ impl<'a, 'b> Examiner<'a, 'b> {
         Ok(advice.map(|advice| Finding::advised(Check::Machine, Reason::InvalidConfiguration, advice)))
     }
 
-    /// Placement does not look at bridges, so one that is missing on any host can fail a VM's start.
-    async fn missing_bridges(
-        &mut self,
-        desired: &Desired,
-        template: &VmConfig,
-        host: &Host,
-    ) -> Result<Vec<Finding>> {
-        let known = match self.bridges.entry(host.clone()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(entry) => entry.insert(self.client.bridges(host).await?),
-        };
-        let find = |nic: &Properties| known.iter().find(|bridge| nic.get("bridge") == Some(&bridge.name));
-        let inherited: Vec<_> = template.indexed("net").into_values().collect();
-        let listed: Vec<_> =
-            desired.network.changes(template).0.values().map(|nic| Properties::parse(nic)).collect();
-        // Cloning takes the right to the template's bridges too.
-        for nic in inherited.iter().chain(&listed) {
-            if let Some(name) = nic.get("bridge") {
-                self.access.need_bridge(name, nic.get("tag"), find(nic).is_some_and(Bridge::is_vnet));
-            }
-        }
-        let names = known.iter().map(|bridge| bridge.name.as_str()).collect::<Vec<_>>().join(", ");
-        let used = if listed.is_empty() { &inherited } else { &listed };
-        let missing = used.iter().filter(|nic| find(nic).is_none()).filter_map(|nic| nic.get("bridge")).map(|name| {
-            let detail = format!(
-                "interfaces: {host} has no bridge {name}, or the token lacks SDN.Use on it; it sees [{names}]. \
-                 Name another (BRIDGE), or leave the host out (ALLOWED_NODES), and check that cluster with -f"
-            );
-            let list = format!("pvesh get /nodes/{}/network --type any_bridge", quote(host.as_str()));
-            Finding::failed(Check::Machine, State::invalid(detail)).mended_by(list)
-        });
-        Ok(missing.collect())
-    }
-
     fn fit_all(&mut self, group: &Group, case: &Case) -> Option<Finding> {
         let replicas = group.replicas.min(MAX_PLACED - self.placed);
         for placed in 0..replicas {
@@ -329,8 +335,8 @@ impl<'a, 'b> Examiner<'a, 'b> {
                     self.placed += 1;
                 }
                 Err(state) => {
-                    let count = format!("only {placed} of {} fit", group.replicas);
-                    return Some(Finding::failed(Check::Capacity, state).about(&count));
+                    let detail = format!("only {placed} of {} fit: {}", group.replicas, state.detail);
+                    return Some(Finding::failed(Check::Capacity, State { detail, ..state }));
                 }
             }
         }

@@ -4,19 +4,24 @@
 //! controller's own functions, so a finding has the reason and the words that a condition would have.
 
 mod access;
+mod bridges;
 mod connection;
 mod endpoint;
 mod hosts;
 mod machines;
 pub mod manifest;
+mod models;
+mod network;
 mod report;
+mod sizes;
 
 use futures::{StreamExt, stream};
+use serde_json::Value;
 
 pub use self::report::Report;
 use self::{
     access::Access,
-    manifest::{Cluster, Group},
+    manifest::{Cluster, Group, Manifest},
     report::{Check, Finding},
 };
 use crate::{
@@ -35,23 +40,41 @@ const ENDPOINTS_AT_ONCE: usize = 64;
 
 /// Checks Proxmox for what `clusters` need. With no cluster, checks for what `capve setup` is meant to allow.
 pub async fn examine(credentials: Result<Credentials, CredentialsError>, clusters: &[Cluster]) -> Report {
+    Report::new(findings(credentials, Some(clusters).filter(|clusters| !clusters.is_empty())).await)
+}
+
+/// Checks `objects` as `capve doctor -f` checks a file. It is an error if none of them is a cluster or a machine.
+pub(crate) async fn examine_objects(
+    credentials: Result<Credentials, CredentialsError>,
+    objects: &[Value],
+) -> Result<Report, String> {
+    let Manifest { clusters, findings: mut found } = Manifest::read(objects)?;
+    found.extend(findings(credentials, Some(&clusters)).await);
+    Ok(Report::new(found))
+}
+
+/// `clusters` is `None` for a run without manifests.
+async fn findings(
+    credentials: Result<Credentials, CredentialsError>,
+    clusters: Option<&[Cluster]>,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     match credentials {
         Err(error) => {
             let state = State::new(Reason::CredentialsInvalid, error.to_string());
-            findings.push(
-                Finding::failed(Check::Connection, state).mended_by(format!("export {}=...", error.key)),
-            );
+            findings.push(Finding::failed(Check::Connection, state));
         }
         Ok(credentials) => {
+            let host = credentials.urls.first().and_then(|url| url.host_str()).unwrap_or_default();
+            let host = host.trim_matches(['[', ']']);
             if let Some((client, version)) = connection::check(&credentials, &mut findings).await
-                && let Err(error) = examine_proxmox(&client, version, clusters, &mut findings).await
+                && let Err(error) = examine_proxmox(&client, version, host, clusters, &mut findings).await
             {
                 findings.push(Finding::of_error(error));
             }
         }
     }
-    let named: Vec<_> = clusters.iter().filter(|cluster| !cluster.name.is_empty()).collect();
+    let named: Vec<_> = clusters.into_iter().flatten().filter(|cluster| !cluster.name.is_empty()).collect();
     let checks: Vec<_> = named.iter().copied().map(endpoint::check).collect();
     let endpoints: Vec<_> = stream::iter(checks).buffered(ENDPOINTS_AT_ONCE).collect().await;
     for (cluster, endpoint) in named.into_iter().zip(endpoints) {
@@ -62,37 +85,43 @@ pub async fn examine(credentials: Result<Credentials, CredentialsError>, cluster
             findings.push(Finding::warning(Check::Connection, message).about(&cluster.name));
         }
     }
-    Report::new(findings)
+    findings
 }
 
 async fn examine_proxmox(
     client: &Client,
     version: Version,
-    clusters: &[Cluster],
+    host: &str,
+    clusters: Option<&[Cluster]>,
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
-    findings.push(hosts::check_version(version));
     let inventory = client.inventory().await?;
-    findings.push(hosts::check_online(&inventory));
+    let basics = [hosts::check_version(version), hosts::check_online(&inventory)];
+    // Whatever else such a Proxmox answers would only repeat this.
+    let is_unusable = basics.iter().any(Finding::is_failure);
+    findings.extend(basics);
+    if is_unusable {
+        return Ok(());
+    }
 
     let mut access = Access::new(client, version).await?;
     let usual;
-    let clusters = if clusters.is_empty() {
-        findings.extend(access.assume_usual_clusters(&inventory));
-        usual = [usual_cluster(version, access.only_pool())];
-        &usual[..]
-    } else {
-        clusters
+    let clusters = match clusters {
+        Some(clusters) => clusters,
+        None => {
+            findings.extend(access.assume_usual_clusters(&inventory));
+            usual = [usual_cluster(version, access.only_pool())];
+            &usual[..]
+        }
     };
     let mut examiner = machines::Examiner::new(client, version, &inventory, &mut access);
     for cluster in clusters {
         findings.extend(examiner.examine(cluster).await?);
     }
     findings.extend(examiner.finish().await);
-    if inventory.hosts.len() > 1 {
-        findings.extend(access.check_quorum().await?);
-    }
-    findings.extend(access.check().await?);
+    let shortfall = access.check(&inventory, host).await?;
+    findings.retain(|finding| !finding.hidden_without.iter().any(|name| shortfall.lacking.contains(name)));
+    findings.extend(shortfall.findings);
     Ok(())
 }
 
@@ -109,6 +138,7 @@ fn usual_cluster(version: Version, pool: Option<&str>) -> Cluster {
             spec,
             replicas: 1,
             is_load_balancer: false,
+            kubeadm: None,
         });
     }
     cluster

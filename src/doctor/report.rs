@@ -2,7 +2,7 @@
 //!
 //! A finding keeps its reason and its mend in fields of their own. Its message is one printable line.
 
-use std::{collections::HashSet, fmt};
+use std::{collections::HashMap, fmt};
 
 use serde::Serialize;
 
@@ -11,16 +11,22 @@ use crate::{
     proxmox::{Error, privileges::Advice},
 };
 
+/// How many of the objects that share a finding are named.
+const MAX_SUBJECTS: usize = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Check {
+    Variables,
+    Manifest,
     Connection,
     Version,
     Hosts,
     Privileges,
     Machine,
     Capacity,
+    Network,
     Endpoint,
 }
 
@@ -45,11 +51,26 @@ pub struct Finding {
     /// A shell command that mends the problem. `pveum`, `pvesm` and `qm` are for a Proxmox host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mend: Option<String>,
+    /// The object that it is about. The report puts that in front of the message.
+    #[serde(skip)]
+    subject: Option<String>,
+    /// Privileges without which Proxmox hides what this finding misses.
+    #[serde(skip)]
+    pub(super) hidden_without: &'static [&'static str],
 }
 
 impl Finding {
     pub fn ok(check: Check, message: impl AsRef<str>) -> Self {
-        Self { check, status: Status::Ok, message: one_line(message.as_ref()), reason: None, mend: None }
+        let message = one_line(message.as_ref());
+        Self {
+            check,
+            status: Status::Ok,
+            message,
+            reason: None,
+            mend: None,
+            subject: None,
+            hidden_without: &[],
+        }
     }
 
     pub fn warning(check: Check, message: impl AsRef<str>) -> Self {
@@ -80,7 +101,26 @@ impl Finding {
 
     /// Says which object or URL the finding is about.
     pub fn about(self, subject: &str) -> Self {
-        Self { message: one_line(&format!("{subject}: {}", self.message)), ..self }
+        Self { subject: Some(subject.to_owned()).filter(|subject| !subject.is_empty()), ..self }
+    }
+
+    /// Has the finding left out if the token lacks one of `privileges`, since that may be its whole cause.
+    pub(super) fn unless_lacking(self, privileges: &'static [&'static str]) -> Self {
+        Self { hidden_without: privileges, ..self }
+    }
+
+    pub(super) fn is_failure(&self) -> bool {
+        self.status == Status::Failed
+    }
+
+    fn with_subjects(self, subjects: &[String]) -> Self {
+        let named = subjects[..subjects.len().min(MAX_SUBJECTS)].join(", ");
+        let message = match subjects.len() {
+            0 => return self,
+            ..=MAX_SUBJECTS => format!("{named}: {}", self.message),
+            count => format!("{named} and {} more: {}", count - MAX_SUBJECTS, self.message),
+        };
+        Self { message: one_line(&message), ..self }
     }
 }
 
@@ -93,11 +133,23 @@ pub struct Report {
 
 impl Report {
     /// Orders the findings by check. Machines often share a problem, which is told once.
-    pub fn new(mut findings: Vec<Finding>) -> Self {
-        let mut seen = HashSet::new();
-        findings.retain(|finding| seen.insert(finding.clone()));
+    pub fn new(findings: Vec<Finding>) -> Self {
+        let (mut places, mut distinct) = (HashMap::new(), Vec::<(Finding, Vec<String>)>::new());
+        for mut finding in findings {
+            let subject = finding.subject.take();
+            // What is in order is told for each object, since "there is room for 3" does not add up.
+            let key = (finding.clone(), subject.clone().filter(|_| finding.status == Status::Ok));
+            let place = *places.entry(key).or_insert_with(|| {
+                distinct.push((finding, Vec::new()));
+                distinct.len() - 1
+            });
+            let subjects = &mut distinct[place].1;
+            subjects.extend(subject.filter(|subject| !subjects.contains(subject)));
+        }
+        let mut findings: Vec<_> =
+            distinct.into_iter().map(|(finding, subjects)| finding.with_subjects(&subjects)).collect();
         findings.sort_by_key(|finding| finding.check);
-        Self { ok: findings.iter().all(|finding| finding.status != Status::Failed), findings }
+        Self { ok: !findings.iter().any(Finding::is_failure), findings }
     }
 }
 
@@ -109,9 +161,13 @@ impl fmt::Display for Report {
                 writeln!(f, "{:>20} {command}", "run:")?;
             }
         }
-        match self.findings.iter().filter(|finding| finding.status == Status::Failed).count() {
-            0 => writeln!(f, "\nNothing failed."),
-            failed => writeln!(f, "\n{failed} failed. Commands that start with pve are for a Proxmox host."),
+        let mut mends = self.findings.iter().filter_map(|finding| finding.mend.as_deref());
+        let is_for_host = mends.any(|mend| mend.starts_with("pve") || mend.starts_with("qm "));
+        let note =
+            if is_for_host { " Commands that start with pve or qm are for a Proxmox host." } else { "" };
+        match self.findings.iter().filter(|finding| finding.is_failure()).count() {
+            0 => writeln!(f, "\nNothing failed.{note}"),
+            failed => writeln!(f, "\n{failed} failed.{note}"),
         }
     }
 }
@@ -132,6 +188,17 @@ mod tests {
                 assert_eq!((&finding.message, finding.mend), (&detail, None));
             }
         }
+    }
+
+    #[test]
+    fn a_problem_that_objects_share_is_told_once() {
+        let about = |name: &str| Finding::warning(Check::Machine, "too small").about(name);
+        let messages = |names: &[&str]| {
+            let report = Report::new(names.iter().copied().map(about).collect());
+            Vec::from_iter(report.findings.into_iter().map(|finding| finding.message))
+        };
+        assert_eq!(messages(&["a", "b", "a"]), ["a, b: too small"]);
+        assert_eq!(messages(&["a", "b", "c", "d", "e"]), ["a, b, c and 2 more: too small"]);
     }
 
     #[test]

@@ -1,12 +1,14 @@
 //! What the token may do, and what a refusal means.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::Ipv4Addr};
 
+use ipnet::Ipv4Net;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     Client, Error, ErrorKind, Host, Request, Result,
     privileges::{Advice, Denial, quote},
+    scalar,
 };
 
 /// Privileges by path. A privilege's value says only whether it propagates.
@@ -30,6 +32,12 @@ pub struct Bridge {
     pub name: String,
     #[serde(rename = "type")]
     kind: String,
+    /// The host's own address on the bridge, with its prefix. A VNet has none, and neither do some bridges.
+    #[serde(default, rename = "cidr", deserialize_with = "scalar::parsed")]
+    pub address: Option<Ipv4Net>,
+    /// The host's default gateway. Only the bridge that leads to it has one.
+    #[serde(default, deserialize_with = "scalar::parsed")]
+    pub gateway: Option<Ipv4Addr>,
 }
 
 impl Bridge {

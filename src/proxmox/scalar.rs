@@ -1,5 +1,7 @@
 //! Proxmox's JSON types follow Perl's: any scalar may come as a number, a string or a boolean.
 
+use std::str::FromStr;
+
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
@@ -22,6 +24,11 @@ pub fn text<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Er
 
 pub fn number<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
     Ok(text(input)?.and_then(|text| text.parse::<f64>().ok()).map(|number| number as u64))
+}
+
+/// A value that does not parse counts as absent, so that it does not hide the rest of the reply.
+pub fn parsed<'de, D: Deserializer<'de>, T: FromStr>(input: D) -> Result<Option<T>, D::Error> {
+    Ok(text(input)?.and_then(|text| text.parse().ok()))
 }
 
 pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     ops::{Index, Range},
+    slice,
 };
 
 use serde_json::Value;
@@ -31,8 +32,7 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub fn parse(yaml: &str) -> Result<Self, String> {
-        let all = read(yaml)?;
+    pub fn new(all: Vec<Value>) -> Self {
         let namespace = all.iter().find_map(|object| object["metadata"]["namespace"].as_str());
         let mut objects = Self { namespace: namespace.unwrap_or_default().to_owned(), ..Self::default() };
         all.into_iter().for_each(|object| objects.add(object));
@@ -45,7 +45,7 @@ impl Objects {
                 objects.members.entry(cluster).or_default().push(id);
             }
         }
-        Ok(objects)
+        objects
     }
 
     /// An object that comes twice replaces its first version, as with `kubectl apply`.
@@ -83,15 +83,15 @@ impl Objects {
         self.users.get(&id).into_iter().flatten().copied()
     }
 
-    /// The objects that the spec of `user` refers to. Each control-plane provider has its own place for the
-    /// reference to a template, so every field is looked at.
+    /// The objects that the spec of `user` refers to.
     pub fn used_by(&self, user: Id) -> BTreeSet<Id> {
-        let (mut used, mut fields) = (BTreeSet::new(), vec![&self[user]["spec"]]);
-        while let Some(field) = fields.pop() {
-            used.extend(self.follow(user, field));
-            fields.extend(field.as_object().into_iter().flat_map(|inner| inner.values()));
-        }
-        used
+        references(&self[user]).into_iter().filter_map(|reference| self.follow(user, reference)).collect()
+    }
+
+    /// The kind and name of each object that the spec of `user` refers to, and that is not here.
+    pub fn absent_references(&self, user: Id) -> impl Iterator<Item = String> {
+        let absent = references(&self[user]).into_iter().filter(move |to| self.follow(user, to).is_none());
+        absent.filter_map(|to| Some(escape(&format!("{} {}", to["kind"].as_str()?, to["name"].as_str()?))))
     }
 
     /// A Cluster's control plane, and its deployments, pools and machines.
@@ -121,8 +121,22 @@ pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-/// The documents of `yaml`, with each `List` replaced by its items.
-fn read(yaml: &str) -> Result<Vec<Value>, String> {
+/// An object's kind and name, fit to be printed.
+pub fn title(object: &Value) -> String {
+    escape(&format!("{} {}", object["kind"].as_str().unwrap_or("the object"), name(object)))
+}
+
+/// Each control-plane provider has its own place for the reference to a template, so every field is looked at.
+fn references(object: &Value) -> Vec<&Value> {
+    let (mut found, mut fields) = (Vec::new(), vec![&object["spec"]]);
+    while let Some(field) = fields.pop() {
+        found.extend(field.get("kind").map(|_| field));
+        fields.extend(field.as_object().into_iter().flat_map(|inner| inner.values()));
+    }
+    found
+}
+
+pub fn documents(yaml: &str) -> Result<Vec<Value>, String> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_documents: MAX_DOCUMENTS,
@@ -130,13 +144,17 @@ fn read(yaml: &str) -> Result<Vec<Value>, String> {
             max_events: 2 * MAX_VALUES,
         },
     };
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(yaml.trim_start_matches('\u{feff}'), options)
-            .map_err(|error| refusal(&error))?;
-    let items = |document: Value| document["items"].as_array().cloned().unwrap_or_else(|| vec![document]);
-    let mut objects: Vec<_> = documents.into_iter().flat_map(items).collect();
-    objects.iter_mut().for_each(drop_nulls);
-    Ok(objects)
+    serde_saphyr::from_multiple_with_options(yaml.trim_start_matches('\u{feff}'), options)
+        .map_err(|error| refusal(&error))
+}
+
+/// The objects that `kubectl apply` makes of `documents`, with each `List` replaced by its items.
+pub fn as_stored(documents: &[Value]) -> Vec<Value> {
+    let items =
+        documents.iter().flat_map(|it| it["items"].as_array().map_or(slice::from_ref(it), Vec::as_slice));
+    let mut objects: Vec<_> = items.filter(|item| item.is_object()).cloned().collect();
+    objects.iter_mut().for_each(normalise);
+    objects
 }
 
 /// Says what is wrong with a file without quoting its lines, which may hold a Secret.
@@ -154,14 +172,19 @@ fn refusal(error: &serde_saphyr::Error) -> String {
     }
 }
 
-/// Removes the fields that are null, as the API server does.
-fn drop_nulls(value: &mut Value) {
+/// Removes the fields that are null, and reads `2.0` as `2`, as kubectl and the API server do.
+fn normalise(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            fields.values_mut().for_each(normalise);
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => items.iter_mut().for_each(normalise),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|number| number.fract() == 0.0) {
+                *number = (whole as i64).into();
+            }
+        }
         _ => {}
     }
 }

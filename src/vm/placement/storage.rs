@@ -36,6 +36,7 @@ pub fn choose<'a>(
     let (content, field) = purpose.content_and_field();
     let here = || inventory.storages.iter().filter(|storage| storage.host == *host);
     let serving = || here().filter(|storage| storage.takes(content));
+    let others = || serving().map(|storage| storage.name.as_str()).collect::<Vec<_>>().join(", ");
     let chosen = match named {
         Some(name) => here().find(|storage| storage.name == name),
         None if purpose == Purpose::Disk => {
@@ -46,26 +47,24 @@ pub fn choose<'a>(
         }),
     };
     match (chosen, named) {
-        (Some(storage), _) if !storage.takes(content) => Err(advise_enabling(
-            &format!("{field}: storage {} does not take {content}", storage.name),
-            storage,
-            content,
-        )),
+        (Some(storage), _) if !storage.takes(content) => {
+            let problem = format!("{field}: storage {} does not take {content}", storage.name);
+            Err(match could_take(storage, purpose) {
+                true => advise_enabling(&problem, storage, content),
+                false => State::invalid(format!("{problem}; name one that does, of [{}]", others())),
+            })
+        }
         (Some(storage), _) if !storage.available => {
             Err(State::new(Reason::WaitingForCapacity, format!("storage {} is not active", storage.name)))
         }
         (Some(storage), _) => Ok(storage),
-        (None, Some(name)) => {
-            let others: Vec<_> = serving().map(|storage| storage.name.as_str()).collect();
-            Err(State::invalid(format!(
-                "{field}: there is no storage {name}, or the token lacks Datastore.Audit on it; for {content} it sees [{}]",
-                others.join(", ")
-            )))
-        }
+        (None, Some(name)) => Err(State::invalid(format!(
+            "{field}: there is no storage {name}, or the token lacks Datastore.Audit on it; for {content} it sees [{}]",
+            others()
+        ))),
         (None, None) => {
-            let files = here().find(|storage| {
-                purpose != Purpose::Disk && (storage.takes("iso") || storage.takes("backup"))
-            });
+            let files = here().filter(|storage| purpose != Purpose::Disk && could_take(storage, purpose));
+            let files = files.min_by_key(|storage| storage.name != FILE_STORAGE);
             let problem = format!("{field}: the token sees no storage that takes {content}");
             Err(match files {
                 Some(storage) => advise_enabling(&problem, storage, content),
@@ -74,6 +73,17 @@ pub fn choose<'a>(
                 }
             })
         }
+    }
+}
+
+/// Whether what `storage` takes now proves that its type can serve `purpose`. RBD, LVM and ZFS hold no files, a backup
+/// server only backups, an ESXi source only imports, and CephFS, which is always shared, no disks.
+fn could_take(storage: &StorageRow, purpose: Purpose) -> bool {
+    let holds_files = ["iso", "vztmpl", "snippets"].iter().any(|content| storage.takes(content))
+        || (storage.content.len() > 1 && (storage.takes("backup") || storage.takes("import")));
+    match purpose {
+        Purpose::Seed | Purpose::Image => holds_files,
+        Purpose::Disk => storage.takes("rootdir") || (holds_files && !storage.shared),
     }
 }
 

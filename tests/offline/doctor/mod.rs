@@ -1,9 +1,12 @@
 //! `capve setup` and `capve doctor`, as commands, against pve-sim with privileges enforced.
 
-use std::{collections::BTreeSet, net::TcpListener, process::Stdio};
+mod hardware;
+mod privileges;
+
+use std::{net::TcpListener, process::Stdio};
 
 use capve_lab::pveum::{run_on_host, set_up};
-use pve_sim::{PciMapping, Server, Sim, TOKEN_ID, TOKEN_SECRET, Version, World};
+use pve_sim::{Server, Sim, Storage, StorageKind, TOKEN_ID, TOKEN_SECRET, Version, VmSpec, World};
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command};
 
@@ -66,7 +69,13 @@ async fn failures(world: &World, manifests: &[Value]) -> Vec<Value> {
 }
 
 fn object(kind: &str, spec: Value) -> Value {
-    json!({ "kind": kind, "metadata": { "name": "c" }, "spec": spec })
+    let version = match kind {
+        "Cluster" | "MachineDeployment" => "cluster.x-k8s.io/v1beta2",
+        "KubeadmControlPlane" => "controlplane.cluster.x-k8s.io/v1beta2",
+        "InClusterIPPool" => "ipam.cluster.x-k8s.io/v1alpha2",
+        _ => "infrastructure.cluster.x-k8s.io/v1alpha1",
+    };
+    json!({ "apiVersion": version, "kind": kind, "metadata": { "name": "c" }, "spec": spec })
 }
 
 /// A cluster of `replicas` machines. They clone template 9000 unless `machine` has a source.
@@ -84,90 +93,6 @@ fn cluster(spec: Value, mut machine: Value, replicas: u32) -> Vec<Value> {
 
 fn text<'a>(finding: &'a Value, field: &str) -> &'a str {
     finding[field].as_str().unwrap_or_default()
-}
-
-/// The token from `capve setup` passes. Without any one privilege the doctor names it, and its mend works.
-async fn every_privilege_is_missed(mut world: World, setup: &[&str], manifests: &[Value]) {
-    world.pci_mappings.push(PciMapping {
-        id: "gpu".into(),
-        devices: [("pve1".into(), 1)].into(),
-        mdev: false,
-    });
-    let world = set_up(world, setup).unwrap();
-    let proxmox = Proxmox::start(&world).await;
-    assert_eq!(proxmox.findings("failed", manifests).await, [] as [Value; 0]);
-    proxmox.sim.assert_conforms();
-
-    let privileges: BTreeSet<_> = world.tokens[0].acl.values().flatten().collect();
-    assert!(privileges.len() > 15);
-    for privilege in privileges {
-        let mut world = world.clone();
-        world.tokens[0].acl.values_mut().for_each(|granted| granted.retain(|name| name != privilege));
-        let denials: Vec<_> = failures(&world, manifests)
-            .await
-            .into_iter()
-            .filter(|finding| finding["check"] == "privileges")
-            .collect();
-        if denials.is_empty()
-            && world.tokens[0].acl.values().flatten().any(|other| is_included(privilege, other))
-        {
-            continue;
-        }
-        assert!(!denials.is_empty(), "{privilege} is not missed");
-        for denial in denials {
-            assert!(
-                text(&denial, "message").contains(&format!("lacks {privilege} on /")),
-                "{privilege}: {denial}"
-            );
-            run_on_host(&mut world, text(&denial, "mend")).unwrap();
-        }
-        assert_eq!(failures(&world, manifests).await, [] as [Value; 0], "after mending {privilege}");
-    }
-}
-
-fn is_included(privilege: &str, other: &str) -> bool {
-    privilege.starts_with("VM.GuestAgent.") && other == "VM.GuestAgent.Unrestricted"
-}
-
-#[tokio::test]
-async fn each_privilege_is_missed_on_8() {
-    every_privilege_is_missed(World::homelab(Version::V8), &[], &[]).await;
-}
-
-#[tokio::test]
-async fn each_privilege_is_missed_on_9() {
-    every_privilege_is_missed(World::homelab(Version::V9), &[], &[]).await;
-}
-
-#[tokio::test]
-async fn each_privilege_is_missed_before_8_4() {
-    every_privilege_is_missed(World::homelab(Version::V8Early), &["--no-images"], &[]).await;
-}
-
-#[tokio::test]
-async fn each_privilege_of_the_narrowest_token_is_missed() {
-    let setup = "--pool k8s --template 9000 --storage shared --bridge vmbr0 --pci gpu --load-balancer";
-    let balancer = json!({ "machine": { "source": { "image": { "url": "https://example.com/a.img" } } } });
-    let manifests = cluster(
-        json!({ "resourcePool": "k8s", "loadBalancer": balancer }),
-        json!({ "pciDevices": [{ "mapping": "gpu" }], "storage": null }),
-        1,
-    );
-    every_privilege_is_missed(World::homelab(Version::V9), &Vec::from_iter(setup.split(' ')), &manifests)
-        .await;
-}
-
-#[tokio::test]
-async fn a_token_confined_to_a_pool_needs_clusters_to_name_it() {
-    let proxmox = Proxmox::start(
-        &set_up(World::homelab(Version::V9), &["--pool", "k8s", "--template", "9000"]).unwrap(),
-    )
-    .await;
-    assert_eq!(proxmox.findings("failed", &[]).await, [] as [Value; 0]);
-    let warnings = proxmox.findings("warning", &[]).await;
-    assert!(warnings.iter().any(|warning| warning["mend"] == "export PROXMOX_POOL=k8s"), "{warnings:?}");
-    let failed = proxmox.findings("failed", &cluster(json!({}), json!({}), 1)).await;
-    assert!(text(&failed[0], "message").contains("lacks VM.Allocate,"), "{failed:?}");
 }
 
 #[tokio::test]
@@ -249,20 +174,6 @@ async fn lost_quorum_fails_and_a_token_that_cannot_ask_for_it_is_only_warned() {
 }
 
 #[tokio::test]
-async fn a_custom_cpu_model_needs_its_privilege() {
-    let plain = World { cpu_models: vec!["fast".into()], ..World::homelab(Version::V9) };
-    let mut in_template = plain.clone();
-    in_template.vms[0].config.insert("cpu".into(), "custom-fast".into());
-    for (world, spec) in [(plain, json!({ "cpu": { "type": "custom-fast" } })), (in_template, json!({}))] {
-        let manifests = cluster(json!({}), spec, 1);
-        let failed = failures(&set_up(world.clone(), &[]).unwrap(), &manifests).await;
-        assert!(text(&failed[0], "message").contains("lacks Mapping.Use on /mapping/cpu/fast"), "{failed:?}");
-        let allowed = set_up(world, &["--cpu-model", "custom-fast"]).unwrap();
-        assert_eq!(failures(&allowed, &manifests).await, [] as [Value; 0]);
-    }
-}
-
-#[tokio::test]
 async fn a_storage_without_the_content_type_is_mended_by_the_command_given() {
     let mut world = World::homelab(Version::V9);
     world.storages.iter_mut().for_each(|storage| storage.content.retain(|content| content != "import"));
@@ -315,7 +226,11 @@ async fn many_groups_cost_no_more_calls_than_one_and_the_dry_run_says_where_it_s
     let proxmox = Proxmox::start(&World::homelab(Version::V9)).await;
     let machines = |count| {
         let spec = json!({ "source": { "template": { "vmid": 9000 } } });
-        let machine = |number| json!({ "kind": "PveMachine", "metadata": { "name": format!("m{number}") }, "spec": spec });
+        let machine = |number| {
+            let mut machine = object("PveMachine", spec.clone());
+            machine["metadata"]["name"] = format!("m{number}").into();
+            machine
+        };
         let cluster = object("PveCluster", json!({ "placement": { "maxMemoryPercent": 0 } }));
         (0..count).map(machine).chain([cluster]).collect::<Vec<_>>()
     };
@@ -334,9 +249,13 @@ async fn the_endpoint_must_be_free_and_outside_the_cluster_s_ranges() {
     let pool = json!({ "apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "c" });
     let machine = json!({ "interfaces": [{ "addressesFromPools": [pool] }] });
     let mut manifests = cluster(json!({ "controlPlaneEndpoint": endpoint }), machine, 1);
-    assert!(text(&proxmox.findings("warning", &manifests).await[0], "message").contains("already served"));
+    let warnings = proxmox.findings("warning", &manifests).await;
+    assert!(
+        warnings.iter().any(|warning| text(warning, "message").contains("already served")),
+        "{warnings:?}"
+    );
 
-    manifests.push(object("InClusterIPPool", json!({ "addresses": ["127.0.0.1-127.0.0.9"] })));
+    manifests.push(object("InClusterIPPool", json!({ "addresses": ["127.0.0.1-127.0.0.9"], "prefix": 8 })));
     let failed = proxmox.findings("failed", &manifests).await;
     assert!(
         text(&failed[0], "message").contains("inside 127.0.0.1-127.0.0.9 of InClusterIPPool c"),
@@ -350,18 +269,25 @@ async fn the_endpoint_must_be_free_and_outside_the_cluster_s_ranges() {
 async fn a_file_that_is_no_manifest_is_refused_before_any_call() {
     let proxmox = Proxmox::start(&World::homelab(Version::V9)).await;
     let unclosed = format!("secret: [{TOKEN_SECRET}\n");
-    let no_source = object("PveMachine", json!({})).to_string();
     for (input, expected) in [
         (&b""[..], "no PveCluster"),
-        (b"\xff\xfe", "not UTF-8"),
+        (b"a: \xff", "not UTF-8"),
         (unclosed.as_bytes(), "line"),
-        (no_source.as_bytes(), "PveMachine c: missing field `source`"),
         (&vec![b' '; 9 << 20], "larger than 8 MiB"),
     ] {
         let run = proxmox.run(&["-f", "-"], &[], input).await;
         assert!(run.code == Some(2) && run.stderr.contains(expected), "{expected}: {}", run.stderr);
     }
     assert_eq!(proxmox.sim.call_count(), 0);
+}
+
+#[tokio::test]
+async fn a_file_that_powershell_wrote_is_read() {
+    let proxmox = Proxmox::start(&World::homelab(Version::V9)).await;
+    let yaml = format!("\u{feff}{}\r\n", cluster(json!({}), json!({}), 1)[1]);
+    let utf16: Vec<_> = yaml.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let run = proxmox.run(&["-f", "-"], &[], &utf16).await;
+    assert!(run.code == Some(0) && run.stdout.contains("can be made on"), "{}{}", run.stdout, run.stderr);
 }
 
 #[test]

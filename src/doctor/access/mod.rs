@@ -3,14 +3,17 @@
 //! The other checks note here which roles a machine needs, and on which paths. At the end Proxmox is asked once
 //! for each path what the token may do there.
 
-use std::collections::{BTreeMap, HashSet, btree_map::Entry};
+mod mend;
+mod shortfall;
+
+use std::collections::HashSet;
 
 use super::{Check::Privileges, Finding, IMPORTS_SINCE};
 use crate::{
-    api::Reason,
+    api::{Reason, State},
     proxmox::{
         Client, Inventory, Permissions, Result, Version,
-        privileges::{self, Advice, Denial, FILE_STORAGE, Feature, Role, Scope},
+        privileges::{self, FILE_STORAGE, Feature, Role, Scope},
     },
 };
 
@@ -22,12 +25,16 @@ pub struct Access<'a> {
     needs: Vec<Need>,
     /// The role's name and the paths of each need, so that none is noted twice.
     noted: HashSet<(&'static str, Vec<String>)>,
+    /// The failures of machines that name no resource pool, although the token is confined to one.
+    outside_pool: Vec<Finding>,
 }
 
 struct Need {
     role: &'static Role,
-    /// The role is needed on any one of these paths. The mend grants it on the first.
+    /// The role is needed on any one of these paths.
     paths: Vec<String>,
+    /// Where the mend grants it.
+    grant_on: String,
 }
 
 impl<'a> Access<'a> {
@@ -38,6 +45,7 @@ impl<'a> Access<'a> {
             listed: client.permissions(None).await?,
             needs: Vec::new(),
             noted: HashSet::new(),
+            outside_pool: Vec::new(),
         };
         access.need_on(Scope::AllVms, &[], vec![Scope::AllVms.root().into()]);
         // A template with an entry of its own inherits nothing, and without VM.Audit it cannot be found.
@@ -54,6 +62,15 @@ impl<'a> Access<'a> {
     }
 
     pub fn need_for_vms(&mut self, features: &[Feature], pool: Option<&str>) {
+        let only_pool = self.only_pool().map(str::to_owned);
+        if let Some(only) = only_pool.as_deref().filter(|_| pool.is_none()) {
+            let detail = format!(
+                "the token can make VMs only in the resource pool {only}: set the PveCluster's resourcePool to it \
+                 (PROXMOX_POOL)"
+            );
+            self.outside_pool.push(Finding::failed(Privileges, State::new(Reason::PermissionDenied, detail)));
+        }
+        let pool = pool.or(only_pool.as_deref());
         let paths = pool.map(|pool| format!("/pool/{pool}")).into_iter().chain([Scope::OurVms.root().into()]);
         self.need_on(Scope::OurVms, features, paths.collect());
     }
@@ -68,14 +85,16 @@ impl<'a> Access<'a> {
     /// For seeds and images whose storage the spec does not name. Placement cannot see a storage without
     /// `Datastore.Audit`, so it may have `chosen` none, or passed over the one that `capve setup` made.
     pub fn need_file_storage(&mut self, chosen: Option<&str>) {
-        let dedicated = format!("{}/{FILE_STORAGE}", Scope::FileStorage.root());
+        let dedicated = file_storage_path();
         let is_hidden = self.listed.paths().any(|path| path == dedicated)
             && !self.listed.grants(&dedicated, "Datastore.Audit");
-        match chosen {
-            _ if is_hidden => self.need(Scope::FileStorage, &[], FILE_STORAGE),
-            Some(name) => self.need(Scope::FileStorage, &[], name),
-            None => self.need_somewhere(Scope::FileStorage, Vec::new()),
-        }
+        let paths = match chosen {
+            _ if is_hidden => vec![dedicated.clone()],
+            Some(name) => vec![format!("{}/{name}", Scope::FileStorage.root())],
+            None => self.anywhere_in(Scope::FileStorage),
+        };
+        // The role opens every volume on its storage, backups too, so it is granted only on one that is ours alone.
+        self.need_granted_on(Scope::FileStorage, &[], paths, dedicated);
     }
 
     /// A plain bridge is in the zone `localnetwork`. The token cannot read a VNet's zone, so every zone counts.
@@ -93,11 +112,15 @@ impl<'a> Access<'a> {
     pub fn assume_usual_clusters(&mut self, inventory: &Inventory) -> Option<Finding> {
         let pool = self.only_pool().map(str::to_owned);
         self.need_for_vms(&[], pool.as_deref());
-        self.need_somewhere(Scope::Templates, self.listed_in("/pool/").collect());
+        let mut templates = self.anywhere_in(Scope::Templates);
+        templates.extend(self.listed_in("/pool/"));
+        let grant_on = pool.as_ref().map_or(Scope::Templates.root().into(), |pool| format!("/pool/{pool}"));
+        self.need_granted_on(Scope::Templates, &[], templates, grant_on);
         if self.version < IMPORTS_SINCE {
             inventory.hosts.keys().for_each(|host| self.need(Scope::Hosts, &[], host.as_str()));
-            for scope in [Scope::DiskStorage, Scope::FileStorage, Scope::Bridges] {
-                self.need_somewhere(scope, Vec::new());
+            self.need_file_storage(None);
+            for scope in [Scope::DiskStorage, Scope::Bridges] {
+                self.need_on(scope, &[], self.anywhere_in(scope));
             }
         }
         let message = format!(
@@ -119,67 +142,29 @@ impl<'a> Access<'a> {
         pools.filter_map(|path| path.strip_prefix("/pool/")).next()
     }
 
-    fn need_somewhere(&mut self, scope: Scope, others: Vec<String>) {
-        let paths = [scope.root().to_owned()].into_iter().chain(self.listed_in(scope.root())).chain(others);
-        self.need_on(scope, &[], paths.collect());
+    fn anywhere_in(&self, scope: Scope) -> Vec<String> {
+        [scope.root().to_owned()].into_iter().chain(self.listed_in(scope.root())).collect()
     }
 
     fn listed_in(&self, root: &'static str) -> impl Iterator<Item = String> {
         self.listed.paths().filter(move |path| path.starts_with(root)).map(str::to_owned)
     }
 
+    /// The mend grants the roles on the first of `paths`, or on all hosts, since the next VM may be on another.
     fn need_on(&mut self, scope: Scope, features: &[Feature], paths: Vec<String>) {
+        let grant_on = if scope == Scope::Hosts { scope.root().into() } else { paths[0].clone() };
+        self.need_granted_on(scope, features, paths, grant_on);
+    }
+
+    fn need_granted_on(&mut self, scope: Scope, features: &[Feature], paths: Vec<String>, grant_on: String) {
         for role in privileges::roles(self.version.major, features).filter(|role| role.scope == scope) {
             if self.noted.insert((role.name, paths.clone())) {
-                self.needs.push(Need { role, paths: paths.clone() });
+                self.needs.push(Need { role, paths: paths.clone(), grant_on: grant_on.clone() });
             }
         }
     }
+}
 
-    /// Warns if the token may not ask for the quorum. It works all the same, as tokens from earlier releases must.
-    pub async fn check_quorum(&self) -> Result<Option<Finding>> {
-        let path = Scope::Datacenter.root();
-        let held = self.client.permissions(Some(path)).await?;
-        let mut roles = privileges::roles(self.version.major, &[Feature::Quorum]);
-        let role = roles.find(|role| role.scope == Scope::Datacenter);
-        Ok(role.and_then(|role| self.advice(role, path, |name| held.grants(path, name))).map(|advice| {
-            Finding::warning(Privileges, format!("{}; without it, the quorum is inferred", advice.problem))
-                .mended_by(advice.command)
-        }))
-    }
-
-    pub async fn check(self) -> Result<Vec<Finding>> {
-        let mut held = BTreeMap::new();
-        for path in self.needs.iter().flat_map(|need| &need.paths) {
-            if let Entry::Vacant(entry) = held.entry(path) {
-                entry.insert(self.client.permissions(Some(path)).await?);
-            }
-        }
-        let mut findings = Vec::new();
-        for Need { role, paths } in &self.needs {
-            let is_held = |name: &str| {
-                paths.iter().any(|path| privileges::including(name).any(|name| held[path].grants(path, name)))
-            };
-            let advice = self.advice(role, &paths[0], is_held);
-            findings
-                .extend(advice.map(|advice| Finding::advised(Privileges, Reason::PermissionDenied, advice)));
-        }
-        if findings.is_empty() {
-            findings.push(Finding::ok(Privileges, "the token has all that is needed"));
-        }
-        Ok(findings)
-    }
-
-    /// How to grant `role` on `path`, unless each of its privileges `is_held`.
-    fn advice(&self, role: &'static Role, path: &str, is_held: impl Fn(&str) -> bool) -> Option<Advice> {
-        let missing: Vec<_> = role.privileges.iter().copied().filter(|name| !is_held(name)).collect();
-        let denial = Denial {
-            token: self.client.token().into(),
-            major: Some(self.version.major),
-            path: path.into(),
-            privilege: missing.join(","),
-            role: Some(role),
-        };
-        (!missing.is_empty()).then(|| Advice::from(&denial))
-    }
+fn file_storage_path() -> String {
+    format!("{}/{FILE_STORAGE}", Scope::FileStorage.root())
 }

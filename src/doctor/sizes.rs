@@ -1,0 +1,96 @@
+//! Checks that a machine is large enough for its job. No I/O.
+//!
+//! A size fails only where the machine cannot work, and gets a warning where it is merely tight.
+
+use super::{Check, Finding, manifest::Group};
+use crate::{
+    api::{
+        State,
+        units::{GIB, MIB, show_size},
+    },
+    proxmox::VmConfig,
+    vm::{Desired, spec::source::Source},
+};
+
+/// kubeadm's preflight checks on a control plane. The guest sees less memory than its VM has.
+const KUBEADM_CPUS: u64 = 2;
+const KUBEADM_MEMORY: u64 = 1700 * MIB;
+const KUBEADM_MEMORY_WITH_KERNEL: u64 = 1800 * MIB;
+
+/// Below this a distribution's kernel cannot unpack its initrd.
+const BOOT_MEMORY: u64 = 128 * MIB;
+const NODE_MEMORY: u64 = 384 * MIB;
+const COMFORTABLE_NODE_MEMORY: u64 = GIB;
+
+/// A stock system, containerd, kubeadm's packages and their first images do not fit in less.
+const KUBEADM_DISK: u64 = 4 * GIB;
+const COMFORTABLE_NODE_DISK: u64 = 8 * GIB;
+
+/// Where the images come from whose own disk is known to be smaller than [`KUBEADM_DISK`].
+const STOCK_IMAGES: [&str; 2] = ["://cloud-images.ubuntu.com/", "://cloud.debian.org/"];
+
+/// `template` is the config of the VM that is cloned, or empty for an image.
+pub fn check(group: &Group, desired: &Desired, template: &VmConfig) -> Vec<Finding> {
+    let hardware = &desired.hardware;
+    let cpus = hardware.cpus_with(template);
+    let too_few_cpus = (enforces(group, "NumCPU") && cpus < KUBEADM_CPUS).then(|| {
+        failed(format!(
+            "cpu.cores: kubeadm refuses a control plane with {cpus} CPU; give it {KUBEADM_CPUS} or more"
+        ))
+    });
+    let memory = check_memory(group, hardware.memory_with(template));
+    let disk = check_disk(group, &desired.source, hardware.root_size_with(template));
+    [too_few_cpus, memory, disk].into_iter().flatten().collect()
+}
+
+fn check_memory(group: &Group, memory: u64) -> Option<Finding> {
+    let problem = |why: &str, enough: &str| {
+        format!("memory.size: {} {why}; give it {enough} or more", show_size(memory))
+    };
+    let is_demanded = enforces(group, "Mem");
+    match memory {
+        ..BOOT_MEMORY if group.is_load_balancer => Some(failed(problem("is too little to boot", "512Mi"))),
+        _ if group.is_load_balancer => None,
+        ..NODE_MEMORY => Some(failed(problem("is too little to run a Node", "2Gi"))),
+        ..=KUBEADM_MEMORY if is_demanded => {
+            Some(failed(problem("is less than kubeadm demands of a control plane", "2Gi")))
+        }
+        ..KUBEADM_MEMORY_WITH_KERNEL if is_demanded => {
+            Some(warning(problem("may leave the guest less than the 1700Mi that kubeadm demands", "2Gi")))
+        }
+        ..COMFORTABLE_NODE_MEMORY => Some(warning(problem("leaves almost nothing for pods", "2Gi"))),
+        _ => None,
+    }
+}
+
+fn check_disk(group: &Group, source: &Source, size: u64) -> Option<Finding> {
+    // A disk is never shrunk, so an image of unknown size may bring enough room of its own.
+    let is_known = match source {
+        Source::Template(..) => true,
+        Source::Image(image) => STOCK_IMAGES.iter().any(|site| image.download.url.contains(site)),
+    };
+    let problem = |why: &str| format!("rootDisk.size: {} {why}; give it 20Gi or so", show_size(size));
+    match size {
+        // Placement reports a template that has no disk.
+        0 => None,
+        ..KUBEADM_DISK if is_known && group.kubeadm.is_some() => {
+            Some(failed(problem("cannot hold Kubernetes")))
+        }
+        ..COMFORTABLE_NODE_DISK if !group.is_load_balancer => {
+            Some(warning(problem("leaves little room for images")))
+        }
+        _ => None,
+    }
+}
+
+fn enforces(group: &Group, check: &str) -> bool {
+    group.kubeadm.as_ref().is_some_and(|kubeadm| kubeadm.enforces(check))
+}
+
+fn failed(problem: String) -> Finding {
+    Finding::failed(Check::Machine, State::invalid(problem))
+}
+
+fn warning(problem: String) -> Finding {
+    Finding::warning(Check::Machine, problem)
+}
