@@ -1,6 +1,7 @@
 //! A Cluster API infrastructure provider for Proxmox VE.
 
 pub mod api;
+mod blueprint;
 pub mod bootstrap;
 pub mod capi;
 pub mod cli;

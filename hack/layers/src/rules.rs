@@ -20,6 +20,7 @@ const CRATE: Layers = &[
     &["controllers::cluster", "controllers::machine", "controllers::pool", "controllers::template"],
     &["controllers::shared"],
     &["doctor", "overview"],
+    &["blueprint"],
     &["pool", "load_balancer"],
     &["remediation", "inheritance"],
     &["vm"],
