@@ -77,8 +77,8 @@ crds: ## Write crds/ and the API reference from the types in src/api
 	UPDATE_CRDS=1 cargo test $(CARGO_FLAGS) --lib crds
 	UPDATE_CRDS=1 cargo test $(CARGO_FLAGS) --test offline api_reference
 
-templates: ## Write templates/ from hack/templates/parts
-	hack/templates/generate.sh
+templates: ## Write templates/ from src/blueprint
+	UPDATE_TEMPLATES=1 cargo test $(CARGO_FLAGS) --lib the_templates_are_current
 
 release: ## Write a clusterctl repository to dist/; IMAGE names the manager's image
 	@hack/release/release.sh

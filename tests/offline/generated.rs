@@ -1,50 +1,11 @@
 //! Files that are generated and committed must be current.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    fmt::Write,
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{env, fmt::Write, fs, path::Path};
 
 use serde_json::Value;
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
-}
-
-fn files(folder: &Path) -> BTreeMap<PathBuf, String> {
-    let read = |entry: fs::DirEntry| (entry.file_name().into(), fs::read_to_string(entry.path()).unwrap());
-    fs::read_dir(folder).unwrap().map(Result::unwrap).map(read).collect()
-}
-
-#[test]
-fn the_templates_are_current() {
-    let fresh = tempfile::tempdir().unwrap();
-    let generate = Command::new(root().join("hack/templates/generate.sh")).arg(fresh.path()).status();
-    assert!(generate.unwrap().success());
-    assert!(
-        files(fresh.path()) == files(&root().join("templates")),
-        "templates/ is stale: run `make templates`"
-    );
-}
-
-#[test]
-fn every_template_variable_is_documented() {
-    let manual = fs::read_to_string(root().join("docs/templates.md")).unwrap();
-    let set_by_clusterctl =
-        ["CLUSTER_NAME", "NAMESPACE", "CONTROL_PLANE_MACHINE_COUNT", "WORKER_MACHINE_COUNT"];
-    for (file, template) in files(&root().join("templates")) {
-        for name in template
-            .split("${")
-            .skip(1)
-            .filter_map(|rest| rest.trim_start_matches('#').split([':', '}', '/']).next())
-        {
-            assert!(set_by_clusterctl.contains(&name) || manual.contains(name), "{name} of {file:?}");
-        }
-    }
 }
 
 #[test]
