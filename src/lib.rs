@@ -2,6 +2,7 @@
 
 mod addons;
 pub mod api;
+mod blueprint;
 pub mod bootstrap;
 pub mod capi;
 pub mod cli;

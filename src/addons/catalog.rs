@@ -20,7 +20,10 @@ pub(crate) fn flannel(cluster: &Blueprint) -> Addon {
     let patch = json!({ "data": { "net-conf.json": network.to_string() } }).to_string();
     let steps = [
         Step::kubectl(cluster, &["apply", "--filename", FLANNEL]),
-        Step::kubectl(cluster, &["patch", "configmap/kube-flannel-cfg", "--namespace=kube-flannel", "--patch", &patch]),
+        Step::kubectl(
+            cluster,
+            &["patch", "configmap/kube-flannel-cfg", "--namespace=kube-flannel", "--patch", &patch],
+        ),
     ];
     Addon::of("cni", job(cluster, "cni", &steps))
 }
@@ -71,7 +74,15 @@ pub(crate) fn csi(cluster: &Blueprint, access: &Csi<'_>) -> Addon {
         // The plugin has no setting for a CA, but it mounts this Secret, and Go reads this variable.
         files["ca.crt"] = json!(ca);
         let controller = "deployment/proxmox-csi-plugin-controller";
-        let trust = ["set", "env", controller, "--namespace", NAMESPACE, "--containers=proxmox-csi-*", "SSL_CERT_FILE=/etc/proxmox/ca.crt"];
+        let trust = [
+            "set",
+            "env",
+            controller,
+            "--namespace",
+            NAMESPACE,
+            "--containers=proxmox-csi-*",
+            "SSL_CERT_FILE=/etc/proxmox/ca.crt",
+        ];
         steps.push(Step::kubectl(cluster, &trust));
     }
     let objects: [Value; 3] = [
@@ -130,7 +141,13 @@ mod tests {
     fn the_csi_plugin_has_the_nodes_region_and_verifies_proxmox() {
         let mut cluster = Blueprint::new("c", "192.0.2.10");
         cluster.proxmox.region = "attic".into();
-        let access = Csi { url: "https://pve1:8006", token: "a@pve!b", secret: "s", ca: Some("PEM".into()), storage: "tank" };
+        let access = Csi {
+            url: "https://pve1:8006",
+            token: "a@pve!b",
+            secret: "s",
+            ca: Some("PEM".into()),
+            storage: "tank",
+        };
         let addon = csi(&cluster, &access);
 
         let files = &find(&addon, "Secret")["stringData"];

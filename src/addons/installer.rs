@@ -27,7 +27,11 @@ impl Step {
 pub(super) fn job(cluster: &Blueprint, addon: &str, steps: &[Step]) -> Vec<Value> {
     let account = format!("capve-install-{addon}");
     let resign = Step::kubectl(cluster, &["delete", "clusterrolebinding", &account]);
-    let steps: Vec<_> = steps.iter().enumerate().map(|(n, step)| container(cluster, &format!("step-{}", n + 1), step)).collect();
+    let steps: Vec<_> = steps
+        .iter()
+        .enumerate()
+        .map(|(n, step)| container(cluster, &format!("step-{}", n + 1), step))
+        .collect();
     let mut pod = json!({
         "serviceAccountName": account,
         "restartPolicy": "OnFailure",
@@ -70,7 +74,8 @@ fn container(cluster: &Blueprint, name: &str, step: &Step) -> Value {
     if let Some(proxy) = &cluster.downloads.http_proxy {
         let direct = [cluster.network.services.to_string(), cluster.endpoint.host.clone()];
         let direct = [&direct[..], &cluster.downloads.no_proxy].concat().join(",");
-        container["env"] = json!([{ "name": "HTTPS_PROXY", "value": proxy }, { "name": "NO_PROXY", "value": direct }]);
+        container["env"] =
+            json!([{ "name": "HTTPS_PROXY", "value": proxy }, { "name": "NO_PROXY", "value": direct }]);
     }
     if cluster.downloads.extra_ca.is_some() {
         container["volumeMounts"] = json!([{ "name": "trusted", "mountPath": TRUSTED, "readOnly": true }]);

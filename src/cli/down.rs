@@ -60,7 +60,8 @@ impl Args {
     async fn down(&self, ask: Ask) -> Result<(), Stop> {
         let name = &object_name(&self.name.to_lowercase())?.to_owned();
         let store = &Store::new(self.management.connect().await?);
-        let (place, label) = (format!("{}/{name}", store.client.default_namespace()), format!("{MADE_FOR_LABEL}={name}"));
+        let (place, label) =
+            (format!("{}/{name}", store.client.default_namespace()), format!("{MADE_FOR_LABEL}={name}"));
         let cluster = store.get(CLUSTER, name).await?;
         if cluster.is_none() && leftovers(store, &label).await?.is_empty() {
             return Err(format!("there is no cluster {place}; `capve status -A` lists them").into());
@@ -70,15 +71,21 @@ impl Args {
         }
         let machines = store.list(MACHINE, &format!("{CLUSTER_NAME_LABEL}={name}")).await?.len();
         say(format_args!("The management cluster is {}.", self.management.describe().await));
-        if !ask.confirm(&format!("Delete the cluster {place}, its {machines} machines and all on their disks?"), false)? {
+        if !ask.confirm(
+            &format!("Delete the cluster {place}, its {machines} machines and all on their disks?"),
+            false,
+        )? {
             return Err(Stop::Interrupted);
         }
         let secrets = store.list(SECRET, &label).await?;
-        let tokens = secrets.iter().filter_map(|secret| secret["metadata"]["annotations"][OWN_TOKEN_ANNOTATION].as_str());
+        let tokens = secrets
+            .iter()
+            .filter_map(|secret| secret["metadata"]["annotations"][OWN_TOKEN_ANNOTATION].as_str());
         let tokens: Vec<_> = tokens.filter(|token| is_own_token(token, name)).collect();
 
         store.delete(CLUSTER, name).await?;
-        let is_gone = async |overview: &Overview| overview.clusters.iter().all(|_| cluster.is_none()).then_some(());
+        let is_gone =
+            async |overview: &Overview| overview.clusters.iter().all(|_| cluster.is_none()).then_some(());
         if cluster.is_some() {
             status::follow_cluster(store.client.clone(), name, is_gone).await?;
         }
@@ -90,7 +97,9 @@ impl Args {
     /// A token cannot remove itself, so this takes an administrator.
     async fn remove_tokens(&self, tokens: &[&str], ask: Ask) -> Result<(), Stop> {
         let offer = format!("Log in to Proxmox, to remove {} too?", tokens.join(" and "));
-        if !tokens.is_empty() && (self.login.host.is_some() || ask.is_interactive() && ask.confirm(&offer, true)?) {
+        if !tokens.is_empty()
+            && (self.login.host.is_some() || ask.is_interactive() && ask.confirm(&offer, true)?)
+        {
             let session = self.login.log_in(ask).await?;
             for token in tokens {
                 session.delete_token(token).await?;
@@ -99,7 +108,11 @@ impl Args {
             return Ok(());
         }
         for (user, name) in tokens.iter().filter_map(|token| token.split_once('!')) {
-            say(one_line(&format!("Its API token is left. On a host, run: pveum user token remove {} {}", quote(user), quote(name))));
+            say(one_line(&format!(
+                "Its API token is left. On a host, run: pveum user token remove {} {}",
+                quote(user),
+                quote(name)
+            )));
         }
         Ok(())
     }
@@ -107,8 +120,12 @@ impl Args {
 
 /// Anyone may write an annotation, so the token's name must bear it out.
 fn is_own_token(id: &str, cluster: &str) -> bool {
-    let number = ["capve@pve!up-", "capve-csi@pve!csi-"].iter().find_map(|start| id.strip_prefix(start)?.strip_prefix(cluster));
-    number.is_some_and(|number| number.is_empty() || number.strip_prefix('-').is_some_and(|n| n.parse::<u32>().is_ok()))
+    let number = ["capve@pve!up-", "capve-csi@pve!csi-"]
+        .iter()
+        .find_map(|start| id.strip_prefix(start)?.strip_prefix(cluster));
+    number.is_some_and(|number| {
+        number.is_empty() || number.strip_prefix('-').is_some_and(|n| n.parse::<u32>().is_ok())
+    })
 }
 
 async fn check_is_deletable(store: &Store, cluster: &Value) -> Result<(), Stop> {
@@ -117,14 +134,25 @@ async fn check_is_deletable(store: &Store, cluster: &Value) -> Result<(), Stop> 
         return Err(format!("the cluster {name} does not run on capve: delete it with kubectl").into());
     }
     if cluster["spec"]["paused"] == true {
-        return Err(format!("the cluster {name} is paused, so nothing would remove its VMs: set spec.paused to false first").into());
+        return Err(format!(
+            "the cluster {name} is paused, so nothing would remove its VMs: set spec.paused to false first"
+        )
+        .into());
     }
     // The manager would destroy the VM that it runs on, and leave the others behind.
     let machines = store.list(MACHINE, &format!("{CLUSTER_NAME_LABEL}={name}")).await?;
     let nodes = store.within(None).list(("v1", "Node"), "").await.unwrap_or_default();
-    let is_here = |machine: &Value| nodes.iter().any(|node| node["spec"]["providerID"].is_string() && node["spec"]["providerID"] == machine["spec"]["providerID"]);
+    let is_here = |machine: &Value| {
+        nodes.iter().any(|node| {
+            node["spec"]["providerID"].is_string()
+                && node["spec"]["providerID"] == machine["spec"]["providerID"]
+        })
+    };
     if machines.iter().any(is_here) {
-        return Err(format!("the cluster {name} manages itself: `clusterctl move` it to another cluster first").into());
+        return Err(format!(
+            "the cluster {name} manages itself: `clusterctl move` it to another cluster first"
+        )
+        .into());
     }
     Ok(())
 }

@@ -89,7 +89,8 @@ impl Management {
     /// The same choice of cluster, as clusterctl takes it.
     pub fn clusterctl_flags(&self) -> Vec<OsString> {
         let file = self.kubeconfig.iter().flat_map(|path| ["--kubeconfig".into(), path.into()]);
-        file.chain(self.context.iter().map(|context| format!("--kubeconfig-context={context}").into())).collect()
+        file.chain(self.context.iter().map(|context| format!("--kubeconfig-context={context}").into()))
+            .collect()
     }
 
     async fn config(&self) -> Result<Config, Box<dyn std::error::Error + Send + Sync>> {

@@ -71,16 +71,19 @@ impl Store {
 
     async fn write(&self, object: &Value, params: &PatchParams, patch: &Patch<&Value>) -> Result<(), Error> {
         let api = self.within(object["metadata"]["namespace"].as_str()).api(kind_of(object));
-        let is_starting = |error: &Error| {
-            matches!(error, Error::Refused(status) if status.message.contains("failed calling webhook") || status.message.contains("conversion webhook"))
-        };
+        let is_starting = |error: &Error| matches!(error, Error::Refused(status) if status.message.contains("failed calling webhook") || status.message.contains("conversion webhook"));
         let write = || ask(api.patch(name_of(object), params, patch));
-        write.retry(ConstantBuilder::new().with_delay(RETRY_EVERY).with_max_times(RETRIES)).when(is_starting).await.map(drop)
+        write
+            .retry(ConstantBuilder::new().with_delay(RETRY_EVERY).with_max_times(RETRIES))
+            .when(is_starting)
+            .await
+            .map(drop)
     }
 
     fn api(&self, (api_version, kind): Kind<'_>) -> Api<DynamicObject> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let (client, resource) = (self.client.clone(), ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)));
+        let (client, resource) =
+            (self.client.clone(), ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)));
         match &self.namespace {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),

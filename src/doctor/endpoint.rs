@@ -1,7 +1,7 @@
 //! Checks a cluster's control-plane endpoint: it must be set, lie outside the ranges that are given to pods,
 //! services and machines, and not be in use.
 
-use std::{io::ErrorKind, time::Duration};
+use std::{io::ErrorKind, net::SocketAddr, time::Duration};
 
 use tokio::{
     net::{TcpStream, lookup_host},
@@ -47,13 +47,20 @@ pub async fn check(cluster: &Cluster) -> Finding {
         };
         return Finding::failed(Endpoint, State::invalid(message));
     }
-    let taken = |sign: &str| {
-        let mend = "unless that is this cluster or its load balancer, choose a free address";
-        Finding::warning(Endpoint, format!("{address} {sign}: {mend}"))
-    };
+    match sign_of_life(address).await {
+        Some(sign) => {
+            let mend = "unless that is this cluster or its load balancer, choose a free address";
+            Finding::warning(Endpoint, format!("{address} {sign}: {mend}"))
+        }
+        None => Finding::ok(Endpoint, format!("nothing answers at {address} yet")),
+    }
+}
+
+/// What shows that some machine has the address.
+pub(crate) async fn sign_of_life(address: SocketAddr) -> Option<&'static str> {
     match timeout(PATIENCE, TcpStream::connect(address)).await {
-        Ok(Ok(_)) => taken("is already served"),
-        Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => taken("is refused by some machine"),
-        _ => Finding::ok(Endpoint, format!("nothing answers at {address} yet")),
+        Ok(Ok(_)) => Some("is already served"),
+        Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Some("is refused by some machine"),
+        _ => None,
     }
 }

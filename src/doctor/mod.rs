@@ -7,6 +7,7 @@ mod access;
 mod bridges;
 mod connection;
 mod endpoint;
+mod foresight;
 mod hosts;
 mod machines;
 pub mod manifest;
@@ -24,6 +25,10 @@ use self::{
     manifest::{Cluster, Group, Manifest},
     report::{Check, Finding},
 };
+pub(crate) use self::{
+    endpoint::sign_of_life,
+    foresight::{Foreseen, examine_plan},
+};
 use crate::{
     api::{
         PveMachineSpec, Reason, State,
@@ -40,7 +45,7 @@ const ENDPOINTS_AT_ONCE: usize = 64;
 
 /// Checks Proxmox for what `clusters` need. With no cluster, checks for what `capve setup` is meant to allow.
 pub async fn examine(credentials: Result<Credentials, CredentialsError>, clusters: &[Cluster]) -> Report {
-    Report::new(findings(credentials, Some(clusters).filter(|clusters| !clusters.is_empty())).await)
+    Report::new(findings(credentials, Some(clusters).filter(|clusters| !clusters.is_empty()), None).await)
 }
 
 /// Checks `objects` as `capve doctor -f` checks a file. It is an error if none of them is a cluster or a machine.
@@ -49,7 +54,7 @@ pub(crate) async fn examine_objects(
     objects: &[Value],
 ) -> Result<Report, String> {
     let Manifest { clusters, findings: mut found } = Manifest::read(objects)?;
-    found.extend(findings(credentials, Some(&clusters)).await);
+    found.extend(findings(credentials, Some(&clusters), None).await);
     Ok(Report::new(found))
 }
 
@@ -57,6 +62,7 @@ pub(crate) async fn examine_objects(
 async fn findings(
     credentials: Result<Credentials, CredentialsError>,
     clusters: Option<&[Cluster]>,
+    new_storage: Option<&str>,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     match credentials {
@@ -68,7 +74,8 @@ async fn findings(
             let host = credentials.urls.first().and_then(|url| url.host_str()).unwrap_or_default();
             let host = host.trim_matches(['[', ']']);
             if let Some((client, version)) = connection::check(&credentials, &mut findings).await
-                && let Err(error) = examine_proxmox(&client, version, host, clusters, &mut findings).await
+                && let Err(error) =
+                    examine_proxmox(&client, version, host, clusters, new_storage, &mut findings).await
             {
                 findings.push(Finding::of_error(error));
             }
@@ -93,9 +100,11 @@ async fn examine_proxmox(
     version: Version,
     host: &str,
     clusters: Option<&[Cluster]>,
+    new_storage: Option<&str>,
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
-    let inventory = client.inventory().await?;
+    let mut inventory = client.inventory().await?;
+    new_storage.into_iter().for_each(|name| foresight::add_storage(&mut inventory, name));
     let basics = [hosts::check_version(version), hosts::check_online(&inventory)];
     // Whatever else such a Proxmox answers would only repeat this.
     let is_unusable = basics.iter().any(Finding::is_failure);

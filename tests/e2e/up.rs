@@ -14,7 +14,10 @@ const TOKENS: [&str; 2] = ["capve@pve!up-c", "capve-csi@pve!csi-c"];
 
 async fn capve(lab: &Lab, arguments: &str) -> Result<Output> {
     let home = TempDir::new()?;
-    std::fs::write(home.path().join("Extra.yaml"), "apiVersion: v1\r\nkind: Namespace\r\nmetadata: {name: extra}\r\n")?;
+    std::fs::write(
+        home.path().join("Extra.yaml"),
+        "apiVersion: v1\r\nkind: Namespace\r\nmetadata: {name: extra}\r\n",
+    )?;
     let mut capve = lab.capve(&Vec::from_iter(arguments.split_whitespace()));
     Ok(capve.current_dir(home.path()).env("PROXMOX_PASSWORD", ROOT_PASSWORD).output().await?)
 }
@@ -22,7 +25,11 @@ async fn capve(lab: &Lab, arguments: &str) -> Result<Output> {
 #[track_caller]
 fn assert_ends(output: &Output, status: i32, words: &[&str]) {
     let said = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(status) && words.iter().all(|words| said.contains(words)), "{}\n{said}", output.status);
+    assert!(
+        output.status.code() == Some(status) && words.iter().all(|words| said.contains(words)),
+        "{}\n{said}",
+        output.status
+    );
     assert!(!format!("{output:?}").contains(ROOT_PASSWORD));
 }
 
@@ -37,8 +44,12 @@ fn repeated_failure_ends_up_with_the_cause_and_down_leaves_nothing() {
         assert!(String::from_utf8_lossy(&output.stdout).contains("BootstrapFailed"), "{output:?}");
 
         let sets = lab.list("ClusterResourceSet").await?;
-        assert_eq!(Vec::from_iter(sets.iter().map(|set| set.name())), ["c-addon-extra", "c-cni", "c-csi", "c-services"]);
-        let stored = lab.kubectl(&["get", "--output=yaml", "clusters,clusterresourcesets,pveclusters"]).await?;
+        assert_eq!(
+            Vec::from_iter(sets.iter().map(|set| set.name())),
+            ["c-addon-extra", "c-cni", "c-csi", "c-services"]
+        );
+        let stored =
+            lab.kubectl(&["get", "--output=yaml", "clusters,clusterresourcesets,pveclusters"]).await?;
         for token in TOKENS {
             let secret = lab.pve.token(token).unwrap().secret;
             assert!(!stored.contains(&secret) && !format!("{output:?}").contains(&secret));
@@ -46,16 +57,31 @@ fn repeated_failure_ends_up_with_the_cause_and_down_leaves_nothing() {
 
         // What a person has changed stays, and the same command makes no second token.
         lab.patch("MachineDeployment", "c-workers", json!({ "spec": { "replicas": 0 } })).await?;
-        assert_ends(&capve(lab, &format!("{up} --csi --worker-cores 3 --timeout 1s")).await?, 1, &["workers.cores: 2 -> 3"]);
+        assert_ends(
+            &capve(lab, &format!("{up} --csi --worker-cores 3 --timeout 1s")).await?,
+            1,
+            &["workers.cores: 2 -> 3"],
+        );
         assert_eq!(lab.get("MachineDeployment", "c-workers").await?["spec"]["replicas"], 0);
         assert!(TOKENS.iter().all(|token| lab.pve.token(&format!("{token}-2")).is_none()));
 
-        for (flags, refusal) in [("--kubernetes-version 1.36.0", "go to v1.35 first"), ("--endpoint 127.9.0.2", "--endpoint cannot change")] {
+        for (flags, refusal) in [
+            ("--kubernetes-version 1.36.0", "go to v1.35 first"),
+            ("--endpoint 127.9.0.2", "--endpoint cannot change"),
+        ] {
             assert_ends(&capve(lab, &format!("up c --yes {flags}")).await?, 2, &[refusal]);
         }
         assert_ends(&capve(lab, "down c").await?, 2, &["give --yes"]);
         assert_ends(&capve(lab, &format!("down c --yes {login}")).await?, 0, &["is gone"]);
-        assert_eq!(lab.kubectl(&["get", "--output=name", "clusters,clusterresourcesets,pvemachinetemplates,kubeadmconfigtemplates"]).await?, "");
+        assert_eq!(
+            lab.kubectl(&[
+                "get",
+                "--output=name",
+                "clusters,clusterresourcesets,pvemachinetemplates,kubeadmconfigtemplates"
+            ])
+            .await?,
+            ""
+        );
         assert!(TOKENS.iter().all(|token| lab.pve.token(token).is_none()));
         assert_ends(&capve(lab, "down c --yes").await?, 2, &["there is no cluster"]);
         Ok(())
@@ -87,7 +113,9 @@ fn a_person_is_asked_and_may_stop_at_any_question() {
     world.set_address("vmbr0", "192.0.2.11/24", Some("192.0.2.1"));
     scenario().world(world).run(async |lab| {
         lab.pve.guests(|_| Script::new(Outcome::Hangs));
-        let start = || Terminal::start(lab.capve(&["up", "c", "--bridge", "vmbr0", "--storage", "local-lvm"]).as_std());
+        let start = || {
+            Terminal::start(lab.capve(&["up", "c", "--bridge", "vmbr0", "--storage", "local-lvm"]).as_std())
+        };
         let mut terminal = start();
         terminal.answer("Proxmox host:", &lab.pve.url()).await;
         terminal.answer("Is it the same?", "n").await;

@@ -12,3 +12,4 @@ mod setup_questions;
 mod status;
 mod stored;
 mod terminal;
+mod up;

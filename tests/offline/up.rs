@@ -37,17 +37,29 @@ fn by_default_there_are_two_workers_flannel_and_the_users_key() {
     let (cluster, set) = (of_kind(&objects, "Cluster")[0], of_kind(&objects, "ClusterResourceSet")[0]);
     assert_eq!(cluster["metadata"]["name"], "demo");
     let selector = set["spec"]["clusterSelector"]["matchLabels"].as_object().unwrap();
-    assert!(!selector.is_empty() && selector.iter().all(|(key, value)| cluster["metadata"]["labels"][key] == *value));
+    assert!(
+        !selector.is_empty()
+            && selector.iter().all(|(key, value)| cluster["metadata"]["labels"][key] == *value)
+    );
     assert!(of_kind(&objects, "Secret")[0]["stringData"].to_string().contains("kube-flannel.yml"));
 }
 
 #[test]
 fn a_template_static_addresses_and_the_load_balancer_combine() {
-    let objects = objects("--template 9000 --addresses 192.0.2.20-192.0.2.39/24 --gateway 192.0.2.1 --load-balancer --worker-memory 8G --cni NONE");
-    assert_eq!(of_kind(&objects, "InClusterIPPool")[0]["spec"]["addresses"], json!(["192.0.2.20-192.0.2.39"]));
+    let objects = objects(
+        "--template 9000 --addresses 192.0.2.20-192.0.2.39/24 --gateway 192.0.2.1 --load-balancer --worker-memory 8G --cni NONE",
+    );
+    assert_eq!(
+        of_kind(&objects, "InClusterIPPool")[0]["spec"]["addresses"],
+        json!(["192.0.2.20-192.0.2.39"])
+    );
     assert!(of_kind(&objects, "PveCluster")[0]["spec"]["loadBalancer"].is_object());
-    let machines = of_kind(&objects, "PveMachineTemplate").into_iter().map(|template| &template["spec"]["template"]["spec"]);
-    let mut sizes: Vec<_> = machines.map(|spec| (spec["source"]["template"]["vmid"].as_u64(), spec["memory"]["size"].as_str())).collect();
+    let machines = of_kind(&objects, "PveMachineTemplate")
+        .into_iter()
+        .map(|template| &template["spec"]["template"]["spec"]);
+    let mut sizes: Vec<_> = machines
+        .map(|spec| (spec["source"]["template"]["vmid"].as_u64(), spec["memory"]["size"].as_str()))
+        .collect();
     sizes.sort();
     assert_eq!(sizes, [(Some(9000), Some("4096Mi")), (Some(9000), Some("8192Mi"))]);
     assert!(of_kind(&objects, "ClusterResourceSet").is_empty());
@@ -70,6 +82,9 @@ fn bad_flags_are_refused_by_their_name() {
     ] {
         let output = dry_run(&format!("--endpoint 192.0.2.10 {flags}"));
         let said = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(2) && said.contains(words) && output.stdout.is_empty(), "{flags}: {said}");
+        assert!(
+            output.status.code() == Some(2) && said.contains(words) && output.stdout.is_empty(),
+            "{flags}: {said}"
+        );
     }
 }

@@ -32,7 +32,10 @@ impl Home {
         let components = format!("apiVersion: v1\nkind: Namespace\nmetadata: {{name: capi-system}}\n{core}");
         let core = home.write(&format!("cluster-api/{version}/core-components.yaml"), &components)?;
         let core = json!({ "name": "cluster-api", "type": "CoreProvider", "url": core });
-        home.write(".config/cluster-api/clusterctl.yaml", &format!("{}  - {core}\n", providers.unwrap_or("providers:\n")))?;
+        home.write(
+            ".config/cluster-api/clusterctl.yaml",
+            &format!("{}  - {core}\n", providers.unwrap_or("providers:\n")),
+        )?;
         // clusterctl would download cert-manager, which we do not use, unless it can create these two kinds.
         plane.install_crds(vec![cert_manager_crd("Issuer"), cert_manager_crd("Certificate")]).await?;
         Ok(home)
@@ -62,7 +65,8 @@ impl Home {
 
 fn cert_manager_crd(kind: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    let schema =
+        json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

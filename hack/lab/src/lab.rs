@@ -60,7 +60,8 @@ impl Lab {
         let system = self.in_namespace(PROVIDER_NAMESPACE);
         let deployment = system.wait("Deployment", "capve-manager", "to be installed", |_| true).await?;
         eventually("its account", async || self.plane.provider_kubeconfig().await).await?;
-        let arguments = deployment.items("/spec/template/spec/containers/0/args").iter().filter_map(Value::as_str);
+        let arguments =
+            deployment.items("/spec/template/spec/containers/0/args").iter().filter_map(Value::as_str);
         // The lab gives each controller ports of its own.
         let flags = arguments.filter(|argument| *argument != "run" && !argument.contains("-addr="));
         let flags: Vec<_> = flags.map(|flag| flag.replace("$(POD_NAMESPACE)", PROVIDER_NAMESPACE)).collect();
@@ -68,7 +69,8 @@ impl Lab {
     }
 
     async fn run_controller(&self, program: &str, flags: &[String]) -> Result<Arc<Controller>> {
-        let name = format!("{}-capve-{}-{}", self.plane.name(), self.namespace(), self.controllers().len() + 1);
+        let name =
+            format!("{}-capve-{}-{}", self.plane.name(), self.namespace(), self.controllers().len() + 1);
         let controller = Arc::new(Controller::start(program, &name, &self.plane, flags).await?);
         self.controllers.lock().push(controller.clone());
         Ok(controller)

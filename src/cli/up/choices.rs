@@ -30,8 +30,14 @@ impl Choices<'_> {
         self.flags.apply_to(&mut cluster);
         if matches!(cluster.source, Source::Template(_)) {
             if self.flags.kubernetes_version.is_none() {
-                let (question, default) = ("Kubernetes version in the VM template:", Some(TEMPLATE_KUBERNETES_VERSION));
-                let version = self.ask.text(question, "--kubernetes-version", default, str::parse::<values::Version>)?;
+                let (question, default) =
+                    ("Kubernetes version in the VM template:", Some(TEMPLATE_KUBERNETES_VERSION));
+                let version = self.ask.text(
+                    question,
+                    "--kubernetes-version",
+                    default,
+                    str::parse::<values::Version>,
+                )?;
                 cluster.kubernetes_version = version.to_string();
             }
         } else if !self.survey.is_empty() {
@@ -60,7 +66,8 @@ impl Choices<'_> {
         // Left unnamed, each host uses its own storage with most room.
         let storages = self.survey.disk_storages();
         if cluster.proxmox.storage.is_none() && !storages.is_empty() {
-            cluster.proxmox.storage = Some(self.ask.choose("Storage for disks:", "--storage", storages, Some(0))?);
+            cluster.proxmox.storage =
+                Some(self.ask.choose("Storage for disks:", "--storage", storages, Some(0))?);
         }
         Ok(())
     }
@@ -68,7 +75,11 @@ impl Choices<'_> {
     async fn ask_for_endpoint(&self, cluster: &Blueprint) -> Result<Ipv4Addr, Stop> {
         // A silent address may be that of a machine that is off, so only a person may accept it.
         let proposal = match self.ask.is_interactive() {
-            true => self.survey.free_address(cluster, self.flags.addresses).await.map(|address| address.to_string()),
+            true => self
+                .survey
+                .free_address(cluster, self.flags.addresses)
+                .await
+                .map(|address| address.to_string()),
             false => None,
         };
         let question = "A free address for the Kubernetes API, outside the DHCP range:";
@@ -77,9 +88,14 @@ impl Choices<'_> {
 
     fn own_ssh_keys(&self) -> Result<Vec<String>, Stop> {
         let folder = std::env::home_dir().unwrap_or_default().join(".ssh");
-        let found = KEY_FILES.iter().find_map(|file| values::public_keys(&fs::read_to_string(folder.join(file)).ok()?).ok());
+        let found = KEY_FILES
+            .iter()
+            .find_map(|file| values::public_keys(&fs::read_to_string(folder.join(file)).ok()?).ok());
         let parse = |answer: &str| if answer.is_empty() { Ok(Vec::new()) } else { ssh_keys(answer) };
-        found.map_or_else(|| self.ask.text("A public SSH key or its file, or nothing:", "--ssh-key", Some(""), parse), Ok)
+        found.map_or_else(
+            || self.ask.text("A public SSH key or its file, or nothing:", "--ssh-key", Some(""), parse),
+            Ok,
+        )
     }
 
     /// Settles the flags that need a file or one another.
@@ -89,7 +105,8 @@ impl Choices<'_> {
             let keys: Result<Vec<_>, _> = flags.ssh_key.iter().map(|key| ssh_keys(key)).collect();
             cluster.ssh_keys = keys.map_err(|mend| format!("--ssh-key {mend}"))?.concat();
         }
-        let known = cluster.network.addresses.as_ref().map(|pool| pool.subnet).or(cluster.endpoint.load_balancer);
+        let known =
+            cluster.network.addresses.as_ref().map(|pool| pool.subnet).or(cluster.endpoint.load_balancer);
         if known.is_none() && flags.addresses.is_none() && !flags.load_balancer {
             let unused = "--gateway is only for --addresses and --load-balancer: DHCP brings its own";
             return if flags.gateway.is_some() { Err(unused.to_owned().into()) } else { Ok(cluster) };
@@ -112,14 +129,31 @@ impl Choices<'_> {
         let flags = self.flags;
         let endpoint = values::address(&cluster.endpoint.host).unwrap_or(Ipv4Addr::UNSPECIFIED);
         let hosts = self.survey.subnet_of(cluster).filter(|(subnet, _)| subnet.contains(&endpoint));
-        let given = flags.addresses.map(|range| range.prefix).or(flags.endpoint.and_then(|(_, prefix)| prefix));
-        let prefix = given.or(known.map(|known| known.prefix)).or(hosts.map(|(subnet, _)| subnet.prefix_len()));
-        let parse = |text: &str| text.trim_start_matches('/').parse().ok().filter(|&prefix| Ipv4Net::new(endpoint, prefix).is_ok()).ok_or("must be a number such as 24");
-        let prefix = prefix.map_or_else(|| self.ask.text("The subnet's prefix:", "--endpoint ADDRESS/PREFIX", None, parse), Ok)?;
+        let given =
+            flags.addresses.map(|range| range.prefix).or(flags.endpoint.and_then(|(_, prefix)| prefix));
+        let prefix =
+            given.or(known.map(|known| known.prefix)).or(hosts.map(|(subnet, _)| subnet.prefix_len()));
+        let parse = |text: &str| {
+            text.trim_start_matches('/')
+                .parse()
+                .ok()
+                .filter(|&prefix| Ipv4Net::new(endpoint, prefix).is_ok())
+                .ok_or("must be a number such as 24")
+        };
+        let prefix = prefix.map_or_else(
+            || self.ask.text("The subnet's prefix:", "--endpoint ADDRESS/PREFIX", None, parse),
+            Ok,
+        )?;
 
-        let proposal = hosts.and_then(|(_, gateway)| gateway).filter(|_| self.ask.is_interactive()).map(|it| it.to_string());
-        let ask = || self.ask.text("The gateway:", "--gateway", proposal.as_deref(), values::address).map(IpAddr::from);
-        let gateway = flags.gateway.map(IpAddr::from).or(known.map(|known| known.gateway)).map_or_else(ask, Ok)?;
+        let proposal = hosts
+            .and_then(|(_, gateway)| gateway)
+            .filter(|_| self.ask.is_interactive())
+            .map(|it| it.to_string());
+        let ask = || {
+            self.ask.text("The gateway:", "--gateway", proposal.as_deref(), values::address).map(IpAddr::from)
+        };
+        let gateway =
+            flags.gateway.map(IpAddr::from).or(known.map(|known| known.gateway)).map_or_else(ask, Ok)?;
         Ok(Subnet { prefix, gateway })
     }
 }

@@ -20,13 +20,17 @@ use crate::{
 pub(super) async fn stored_recipe(store: &Store, name: &str) -> Result<Option<Recipe>, Stop> {
     let Some(cluster) = store.get(CLUSTER, name).await? else { return Ok(None) };
     if !cluster["metadata"]["deletionTimestamp"].is_null() {
-        return Err(format!("the cluster {name} is being deleted: `capve down {name}` waits for that to end").into());
+        return Err(format!(
+            "the cluster {name} is being deleted: `capve down {name}` waits for that to end"
+        )
+        .into());
     }
     let text = cluster["metadata"]["annotations"][RECIPE_ANNOTATION].as_str().ok_or_else(|| {
         format!("a cluster called {name} exists, and `capve up` did not make it: edit its objects, or choose another name")
     })?;
-    let mut recipe: Recipe = serde_json::from_str(text)
-        .map_err(|error| format!("the annotation {RECIPE_ANNOTATION} of the Cluster {name} is damaged: {error}"))?;
+    let mut recipe: Recipe = serde_json::from_str(text).map_err(|error| {
+        format!("the annotation {RECIPE_ANNOTATION} of the Cluster {name} is damaged: {error}")
+    })?;
     // Anyone may copy or edit an annotation, and it must not lead to another cluster's objects.
     recipe.blueprint.name = name.into();
     recipe.blueprint.namespace = store.client.default_namespace().into();
@@ -41,11 +45,19 @@ pub(super) async fn running_versions(store: &Store, name: &str) -> Result<Vec<Ve
 pub(super) async fn endpoints_in_use(store: &Store) -> Vec<String> {
     // Someone who may not list every namespace only gets a poorer proposal.
     let clusters = store.within(None).list(CLUSTER, "").await.unwrap_or_default();
-    clusters.iter().filter_map(|cluster| Some(cluster["spec"]["controlPlaneEndpoint"]["host"].as_str()?.into())).collect()
+    clusters
+        .iter()
+        .filter_map(|cluster| Some(cluster["spec"]["controlPlaneEndpoint"]["host"].as_str()?.into()))
+        .collect()
 }
 
 /// Makes the objects that are missing, and patches into the others what differs from the `old` recipe.
-pub(super) async fn write(store: &Store, old: Option<&Recipe>, new: &Recipe, flags: &Flags) -> Result<(), Stop> {
+pub(super) async fn write(
+    store: &Store,
+    old: Option<&Recipe>,
+    new: &Recipe,
+    flags: &Flags,
+) -> Result<(), Stop> {
     let before = old.map(Recipe::objects).unwrap_or_default();
     for object in new.objects() {
         let (kind, name) = (kind_of(&object), name_of(&object));
@@ -66,7 +78,9 @@ pub(super) async fn ensure_namespace(store: &Store) -> Result<(), Stop> {
     let name = store.client.default_namespace();
     // Someone who may not read namespaces has been given one that exists.
     if matches!(store.within(None).get(("v1", "Namespace"), name).await, Ok(None)) {
-        store.apply(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } })).await?;
+        store
+            .apply(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }))
+            .await?;
     }
     Ok(())
 }

@@ -50,7 +50,9 @@ impl Extras {
         for source in &self.addon {
             let name = addon_name(source);
             if all.iter().any(|other| other.name == name) {
-                return Err(format!("two --addon manifests would both be called {name}: rename one of the files"));
+                return Err(format!(
+                    "two --addon manifests would both be called {name}: rename one of the files"
+                ));
             }
             all.push(Addon { name, manifest: manifest("--addon", source).await? });
         }
@@ -60,7 +62,10 @@ impl Extras {
 
 pub(super) fn csi_addon(cluster: &Blueprint, token: &Token, storage: &str) -> Addon {
     let ca = token.ca.as_ref().and_then(|ca| String::from_utf8(BASE64_STANDARD.decode(ca).ok()?).ok());
-    addons::csi(cluster, &Csi { url: &token.url, token: &token.id, secret: token.secret.expose_secret(), ca, storage })
+    addons::csi(
+        cluster,
+        &Csi { url: &token.url, token: &token.id, secret: token.secret.expose_secret(), ca, storage },
+    )
 }
 
 fn cni(text: &str) -> Result<String, &'static str> {
@@ -73,21 +78,46 @@ fn cni(text: &str) -> Result<String, &'static str> {
 }
 
 fn check_services(cluster: &Blueprint, range: &ServiceRange) -> Result<(), String> {
-    let machines = cluster.network.addresses.iter().flat_map(|pool| &pool.ranges).filter_map(|range| values::first_and_last(range));
+    let machines = cluster
+        .network
+        .addresses
+        .iter()
+        .flat_map(|pool| &pool.ranges)
+        .filter_map(|range| values::first_and_last(range));
     let endpoint = cluster.endpoint.host.parse().ok().map(|address: Ipv4Addr| (address, address));
-    let overlaps = |(first, last): &(Ipv4Addr, Ipv4Addr)| first <= range.addresses.end() && range.addresses.start() <= last;
+    let overlaps = |(first, last): &(Ipv4Addr, Ipv4Addr)| {
+        first <= range.addresses.end() && range.addresses.start() <= last
+    };
     match machines.chain(endpoint).find(overlaps) {
-        Some((first, _)) => Err(format!("--services {} overlaps the cluster's own addresses, at {first}: choose another range", range.text)),
+        Some((first, _)) => Err(format!(
+            "--services {} overlaps the cluster's own addresses, at {first}: choose another range",
+            range.text
+        )),
         None => Ok(()),
     }
 }
 
 /// A name from the file's own, so that a newer version of it replaces the older.
 fn addon_name(source: &str) -> String {
-    let file = source.split(['?', '#']).next().unwrap_or(source).rsplit(['/', '\\']).next().unwrap_or(source).to_lowercase();
+    let file = source
+        .split(['?', '#'])
+        .next()
+        .unwrap_or(source)
+        .rsplit(['/', '\\'])
+        .next()
+        .unwrap_or(source)
+        .to_lowercase();
     let stem = file.rsplit_once('.').map_or(&*file, |(stem, _)| stem);
-    let words: Vec<_> = stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let name: String = ["addon"].into_iter().chain(words).collect::<Vec<_>>().join("-").chars().take(MAX_ADDON_NAME).collect();
+    let words: Vec<_> =
+        stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let name: String = ["addon"]
+        .into_iter()
+        .chain(words)
+        .collect::<Vec<_>>()
+        .join("-")
+        .chars()
+        .take(MAX_ADDON_NAME)
+        .collect();
     name.trim_end_matches('-').into()
 }
 
@@ -97,15 +127,27 @@ async fn manifest(flag: &str, source: &str) -> Result<String, String> {
         let mut bytes = Vec::new();
         if let Ok(url) = values::url(source) {
             let client = proxmox::web_client()?.timeout(DOWNLOAD_PATIENCE).build()?;
-            let mut reply = client.get(url).send().await.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?;
-            while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url)?.filter(|_| bytes.len() <= MAX_MANIFEST_BYTES) {
+            let mut reply = client
+                .get(url)
+                .send()
+                .await
+                .and_then(reqwest::Response::error_for_status)
+                .map_err(reqwest::Error::without_url)?;
+            while let Some(chunk) = reply
+                .chunk()
+                .await
+                .map_err(reqwest::Error::without_url)?
+                .filter(|_| bytes.len() <= MAX_MANIFEST_BYTES)
+            {
                 bytes.extend(chunk);
             }
         } else {
             File::open(source)?.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         }
         if bytes.len() > MAX_MANIFEST_BYTES {
-            return Err("it is larger than the 1 MiB that a Secret holds: split it, or apply it with kubectl".into());
+            return Err(
+                "it is larger than the 1 MiB that a Secret holds: split it, or apply it with kubectl".into(),
+            );
         }
         let text = String::from_utf8(bytes)?.trim_start_matches('\u{feff}').to_owned();
         let objects = serde_saphyr::from_multiple::<Value>(&text).unwrap_or_default();
@@ -116,7 +158,8 @@ async fn manifest(flag: &str, source: &str) -> Result<String, String> {
         Ok(text)
     };
     read().await.map_err(|error| {
-        let causes: Vec<_> = std::iter::successors(Some(&*error), |error| error.source()).map(ToString::to_string).collect();
+        let causes: Vec<_> =
+            std::iter::successors(Some(&*error), |error| error.source()).map(ToString::to_string).collect();
         let file = source.split(['?', '#']).next().unwrap_or_default().rsplit('/').next().unwrap_or_default();
         format!("{flag} {file}: {}", causes.join(": "))
     })
@@ -128,7 +171,11 @@ mod tests {
 
     #[test]
     fn an_addon_is_named_after_its_file() {
-        for source in ["Metrics_Server.yaml", "https://example.com/v2/metrics-server.yml?token=x", r"C:\k8s\metrics server.yaml"] {
+        for source in [
+            "Metrics_Server.yaml",
+            "https://example.com/v2/metrics-server.yml?token=x",
+            r"C:\k8s\metrics server.yaml",
+        ] {
             assert_eq!(addon_name(source), "addon-metrics-server", "{source}");
         }
     }
@@ -136,7 +183,14 @@ mod tests {
     #[test]
     fn services_keep_off_the_endpoint() {
         let cluster = Blueprint::new("c", "192.0.2.41");
-        assert!(check_services(&cluster, &values::service_range("192.0.2.40/29").unwrap()).unwrap_err().contains("192.0.2.41"));
-        assert_eq!(check_services(&cluster, &values::service_range("192.0.2.42-192.0.2.49").unwrap()), Ok(()));
+        assert!(
+            check_services(&cluster, &values::service_range("192.0.2.40/29").unwrap())
+                .unwrap_err()
+                .contains("192.0.2.41")
+        );
+        assert_eq!(
+            check_services(&cluster, &values::service_range("192.0.2.42-192.0.2.49").unwrap()),
+            Ok(())
+        );
     }
 }

@@ -170,7 +170,8 @@ impl Flags {
     }
 
     fn source(&self) -> Option<Source> {
-        let image = self.image_url.clone().map(|url| Source::Image { url, checksum: self.image_checksum.clone() });
+        let image =
+            self.image_url.clone().map(|url| Source::Image { url, checksum: self.image_checksum.clone() });
         let template = self.template.as_deref().map(|template| match template.parse() {
             Ok(vmid) => TemplateSelector { vmid: Some(vmid), ..TemplateSelector::default() },
             Err(_) => TemplateSelector { name: Some(template.into()), ..TemplateSelector::default() },
@@ -182,5 +183,7 @@ impl Flags {
 fn certificates(path: &str) -> Result<String, String> {
     let text = fs::read_to_string(path.trim()).map_err(|error| error.to_string())?;
     let is_public = text.contains("-----BEGIN CERTIFICATE-----") && !text.contains("PRIVATE KEY");
-    is_public.then(|| text.replace('\r', "")).ok_or("must be a file of certificates in PEM, with no private key".into())
+    is_public
+        .then(|| text.replace('\r', ""))
+        .ok_or("must be a file of certificates in PEM, with no private key".into())
 }

@@ -18,7 +18,12 @@ use crate::{
     time::between,
 };
 
-pub(super) async fn until_ready(store: &Store, name: &str, has_cni: bool, limit: Duration) -> Result<End, Stop> {
+pub(super) async fn until_ready(
+    store: &Store,
+    name: &str,
+    has_cni: bool,
+    limit: Duration,
+) -> Result<End, Stop> {
     let (mut rollout, started) = (Rollout::new(has_cni), Timestamp::now());
     let judge = async |overview: &Overview| {
         let now = Timestamp::now();
@@ -28,7 +33,9 @@ pub(super) async fn until_ready(store: &Store, name: &str, has_cni: bool, limit:
         // The watch says so if the management cluster is out of reach.
         let end = groups(store, name).await.ok().and_then(|groups| rollout.judge(cluster, &groups, now));
         let is_late = between(started, now) >= limit;
-        end.or(is_late.then(|| End::Stuck(format!("it is not ready after {}; --timeout gives it longer", show_duration(limit)))))
+        end.or(is_late.then(|| {
+            End::Stuck(format!("it is not ready after {}; --timeout gives it longer", show_duration(limit)))
+        }))
     };
     status::follow_cluster(store.client.clone(), name, judge).await
 }
@@ -36,8 +43,11 @@ pub(super) async fn until_ready(store: &Store, name: &str, has_cni: bool, limit:
 async fn groups(store: &Store, name: &str) -> Result<Groups, Stop> {
     let label = format!("{CLUSTER_NAME_LABEL}={name}");
     let plane = format!("{name}-control-plane");
-    let (plane, deployments, sets) =
-        tokio::try_join!(store.get(CONTROL_PLANE, &plane), store.list(DEPLOYMENT, &label), store.list(MACHINE_SET, &label))?;
+    let (plane, deployments, sets) = tokio::try_join!(
+        store.get(CONTROL_PLANE, &plane),
+        store.list(DEPLOYMENT, &label),
+        store.list(MACHINE_SET, &label)
+    )?;
     Ok(Groups { owners: plane.into_iter().chain(deployments).collect(), sets })
 }
 
@@ -50,6 +60,8 @@ pub(super) async fn write_kubeconfig(store: &Store, name: &str, path: &Path) -> 
         file.write_all(kubeconfig.as_bytes())?;
         Ok(file.persist(path).map(drop)?)
     };
-    write().map_err(|error| format!("cannot write {}: {error}; name another with --write-kubeconfig", path.display()))?;
+    write().map_err(|error| {
+        format!("cannot write {}: {error}; name another with --write-kubeconfig", path.display())
+    })?;
     Ok(true)
 }

@@ -18,8 +18,8 @@ mod values;
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use self::{
-    changes::Recipe, choices::Choices, extras::Extras, flags::Flags, plan::Plan, provider::Missing, rollout::End,
-    survey::Survey, token::Access,
+    changes::Recipe, choices::Choices, extras::Extras, flags::Flags, plan::Plan, provider::Missing,
+    rollout::End, survey::Survey, token::Access,
 };
 use super::{
     access::{self, Session},
@@ -90,7 +90,8 @@ impl Args {
         if self.extras.csi {
             say("The CSI plugin is left out, since a dry run makes no token for it.");
         }
-        let addons = addons.iter().flat_map(|addon| addon.objects(&new.blueprint)).map(|object| new.labelled(object));
+        let addons =
+            addons.iter().flat_map(|addon| addon.objects(&new.blueprint)).map(|object| new.labelled(object));
         let objects: Vec<_> = addons.chain(new.objects()).collect();
         Ok(super::print(&serde_saphyr::to_string_multiple(&objects).map_err(|error| error.to_string())?))
     }
@@ -123,10 +124,12 @@ impl Args {
         const OFFER: &str = "There is no kubeconfig. Run Cluster API in a kind cluster on this computer?";
         match self.management.connect().await {
             Ok(client) => Ok(Some(Store::new(client))),
-            Err(error @ management::Error::NoKubeconfig(_)) => match self.kind || ask.is_interactive() && ask.confirm(OFFER, true)? {
-                true => Ok(None),
-                false => Err(format!("{error}, or have kind make one with --kind").into()),
-            },
+            Err(error @ management::Error::NoKubeconfig(_)) => {
+                match self.kind || ask.is_interactive() && ask.confirm(OFFER, true)? {
+                    true => Ok(None),
+                    false => Err(format!("{error}, or have kind make one with --kind").into()),
+                }
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -138,13 +141,20 @@ impl Args {
         }
     }
 
-    async fn recipe(&self, store: Option<&Store>, old: Option<&Recipe>, survey: &Survey, ask: Ask) -> Result<Recipe, Stop> {
+    async fn recipe(
+        &self,
+        store: Option<&Store>,
+        old: Option<&Recipe>,
+        survey: &Survey,
+        ask: Ask,
+    ) -> Result<Recipe, Stop> {
         let choices = Choices { flags: &self.flags, survey, ask };
         let cni = self.extras.cni.clone().or(old.map(|old| old.cni.clone())).unwrap_or("flannel".into());
         let mut blueprint = match old {
             Some(old) => choices.changed_cluster(&old.blueprint)?,
             None => {
-                let namespace = store.map_or(self.management.namespace(), |store| store.client.default_namespace());
+                let namespace =
+                    store.map_or(self.management.namespace(), |store| store.client.default_namespace());
                 choices.new_cluster(&self.name, namespace).await?
             }
         };
@@ -160,7 +170,13 @@ impl Args {
     }
 
     /// Only reads. Beside the plan it gives the login that the CSI plugin's token needs, if `access` is none.
-    async fn plan(&self, store: Option<&Store>, old: Option<Recipe>, access: &Access, ask: Ask) -> Result<(Plan, Option<Session>), Stop> {
+    async fn plan(
+        &self,
+        store: Option<&Store>,
+        old: Option<Recipe>,
+        access: &Access,
+        ask: Ask,
+    ) -> Result<(Plan, Option<Session>), Stop> {
         let survey = match (&old, store) {
             (Some(_), _) => Survey::default(),
             (None, store) => {
@@ -168,7 +184,12 @@ impl Args {
                     Some(store) => cluster::endpoints_in_use(store).await,
                     None => Vec::new(),
                 };
-                Survey::read(&Client::connect(access.credentials().clone())?, &self.flags.allowed_hosts, taken).await?
+                Survey::read(
+                    &Client::connect(access.credentials().clone())?,
+                    &self.flags.allowed_hosts,
+                    taken,
+                )
+                .await?
             }
         };
         let mut new = self.recipe(store, old.as_ref(), &survey, ask).await?;
@@ -187,19 +208,27 @@ impl Args {
         };
         let (mut csi, mut csi_session) = (None, None);
         if self.extras.csi && !has_csi {
-            let storage = cluster.proxmox.storage.clone().ok_or("--csi needs a storage for its volumes: give --storage".to_owned())?;
+            let storage = cluster
+                .proxmox
+                .storage
+                .clone()
+                .ok_or("--csi needs a storage for its volumes: give --storage".to_owned())?;
             let session = match access {
                 Access::Password(session) => session,
                 _ => csi_session.insert(self.login.log_in(ask).await?),
             };
-            csi = Some((session.plan_csi(&self.name, &storage, cluster.proxmox.resource_pool.as_deref()).await?, storage));
+            csi = Some((
+                session.plan_csi(&self.name, &storage, cluster.proxmox.resource_pool.as_deref()).await?,
+                storage,
+            ));
         }
         let plan = Plan {
             management: match store {
                 Some(_) => self.management.describe().await,
                 None => format!("a new kind cluster called {}", provider::KIND_CLUSTER),
             },
-            missing: Missing::find(store, cluster.network.addresses.is_some(), self.image.as_deref(), ask).await?,
+            missing: Missing::find(store, cluster.network.addresses.is_some(), self.image.as_deref(), ask)
+                .await?,
             token: access.plan(cluster).await?,
             csi,
             old,
@@ -209,7 +238,13 @@ impl Args {
         Ok((plan, csi_session))
     }
 
-    async fn carry_out(&self, store: &Store, plan: &Plan, access: &Access, csi_session: Option<&Session>) -> Result<(), Stop> {
+    async fn carry_out(
+        &self,
+        store: &Store,
+        plan: &Plan,
+        access: &Access,
+        csi_session: Option<&Session>,
+    ) -> Result<(), Stop> {
         let (recipe, cluster) = (&plan.new, &plan.new.blueprint);
         plan.missing.install(&self.management)?;
         cluster::ensure_namespace(store).await?;
@@ -233,24 +268,32 @@ impl Args {
 
     async fn follow(&self, store: &Store, recipe: &Recipe) -> Result<ExitCode, Stop> {
         let (name, has_cni) = (&self.name, recipe.cni != "none");
-        say(format_args!("\nThe cluster goes on by itself from here. After Ctrl-C, `capve up {name}` follows it again.\n"));
+        say(format_args!(
+            "\nThe cluster goes on by itself from here. After Ctrl-C, `capve up {name}` follows it again.\n"
+        ));
         let end = follow::until_ready(store, name, has_cni, self.timeout).await?;
         let path = self.write_kubeconfig.clone().unwrap_or_else(|| format!("{name}.kubeconfig").into());
         let has_kubeconfig = follow::write_kubeconfig(store, name, &path).await?;
         let (news, code) = match end {
             End::Ready => {
                 cluster::prune_templates(store, name).await?;
-                let nodes = if has_cni { "are Ready" } else { "have joined, and turn Ready once there is a CNI" };
+                let nodes =
+                    if has_cni { "are Ready" } else { "have joined, and turn Ready once there is a CNI" };
                 (format!("The Nodes of {name} {nodes}."), ExitCode::SUCCESS)
             }
             End::Stuck(why) => {
-                let next = format!("Mend that and run `capve up {name}` again, or give up with `capve down {name}`.");
+                let next = format!(
+                    "Mend that and run `capve up {name}` again, or give up with `capve down {name}`."
+                );
                 (format!("capve: {}\n{next}", why.trim_end()), ExitCode::FAILURE)
             }
         };
         say(format_args!("\n{news}"));
         if has_kubeconfig {
-            say(format_args!("  export KUBECONFIG={}", crate::proxmox::privileges::quote(&path.to_string_lossy())));
+            say(format_args!(
+                "  export KUBECONFIG={}",
+                crate::proxmox::privileges::quote(&path.to_string_lossy())
+            ));
         }
         Ok(code)
     }
@@ -261,13 +304,14 @@ async fn is_feasible(plan: &Plan, access: &Access) -> Result<bool, Stop> {
     if plan.old.as_ref() == Some(&plan.new) {
         return Ok(true);
     }
-    let foreseen = doctor::Foreseen {
-        new_storage: plan.token.as_ref().and_then(|token| token.storage.as_ref()).map(|storage| storage.name),
-        new_pool: plan.token.as_ref().and_then(|token| token.pool.as_deref()),
-        is_running: plan.old.is_some(),
-    };
-    let report = doctor::examine_plan(access.credentials(), &plan.new.objects(), &foreseen).await?;
-    if report.has_remarks() {
+    // The doctor is not to miss the Secret and the resource pool that come with the token.
+    let mut cluster = plan.new.blueprint.clone();
+    cluster.proxmox.credentials_secret = None;
+    cluster.proxmox.resource_pool.take_if(|_| plan.token.is_some());
+    let new_storage = plan.token.as_ref().and_then(|token| Some(token.storage.as_ref()?.name));
+    let foreseen = doctor::Foreseen { new_storage, is_running: plan.old.is_some() };
+    let report = doctor::examine_plan(access.credentials(), &cluster.objects(), &foreseen).await?;
+    if !report.findings.is_empty() {
         say(format_args!("\n{report}"));
     }
     Ok(report.ok)

@@ -29,11 +29,15 @@ impl fmt::Display for Plan {
         let cluster = &self.new.blueprint;
         let tokens = self.token.iter().chain(self.csi.as_ref().map(|(plan, _)| plan));
         let addons = self.addons.iter().map(|addon| match addon.name.as_str() {
-            "cni" => format!("the CNI {}", self.new.cni.split('?').next().unwrap_or_default().rsplit('/').next().unwrap_or_default()),
+            "cni" => format!(
+                "the CNI {}",
+                self.new.cni.split('?').next().unwrap_or_default().rsplit('/').next().unwrap_or_default()
+            ),
             "services" => "addresses for LoadBalancer Services".into(),
             name => name.into(),
         });
-        let csi = self.csi.iter().map(|(_, storage)| format!("the Proxmox CSI plugin, with volumes on {storage}"));
+        let csi =
+            self.csi.iter().map(|(_, storage)| format!("the Proxmox CSI plugin, with volumes on {storage}"));
         let (verb, settings) = match &self.old {
             None => ("Make", describe(cluster)),
             Some(old) => ("Change", old.differences(&self.new)),
@@ -68,11 +72,23 @@ fn replaces_machines(old: &Blueprint, new: &Blueprint) -> bool {
 
 fn describe(cluster: &Blueprint) -> Vec<String> {
     let Blueprint { network, proxmox, .. } = cluster;
-    let size = |group: &Group| format!("{} x {} cores, {} memory, {}Gi disk", group.count, group.cores, show_size(group.memory_mib * MIB), group.disk_gib);
+    let size = |group: &Group| {
+        format!(
+            "{} x {} cores, {} memory, {}Gi disk",
+            group.count,
+            group.cores,
+            show_size(group.memory_mib * MIB),
+            group.disk_gib
+        )
+    };
     let source = match &cluster.source {
         Source::Image { url, .. } => format!("installed on {}", url.rsplit('/').next().unwrap_or(url)),
         Source::Template(template) => {
-            let name = template.name.as_ref().map(ToString::to_string).or(template.vmid.map(|vmid| vmid.to_string()));
+            let name = template
+                .name
+                .as_ref()
+                .map(ToString::to_string)
+                .or(template.vmid.map(|vmid| vmid.to_string()));
             format!("from the VM template {}", name.unwrap_or_default())
         }
     };
@@ -90,7 +106,10 @@ fn describe(cluster: &Blueprint) -> Vec<String> {
             _ => format!("workers: {}", size(&cluster.workers)),
         },
         format!("endpoint: {}, held by {holder}", cluster.endpoint.host),
-        format!("network: {}{vlan}; {addresses}{dns}", network.bridge.as_deref().unwrap_or("the VM template's bridge")),
+        format!(
+            "network: {}{vlan}; {addresses}{dns}",
+            network.bridge.as_deref().unwrap_or("the VM template's bridge")
+        ),
         format!("disks: {}", proxmox.storage.as_deref().unwrap_or("on a storage that capve chooses")),
         match cluster.ssh_keys.len() {
             0 => "no SSH key, so no one can log in; --ssh-key adds one".into(),

@@ -30,12 +30,21 @@ impl Groups {
         let count = |object: &Value, pointer| object.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
         let is_settled = |owner: &Value| {
             owner["status"]["observedGeneration"] == owner["metadata"]["generation"]
-                && ["/status/replicas", "/status/upToDateReplicas"].iter().all(|at| count(owner, at) == count(owner, "/spec/replicas"))
+                && ["/status/replicas", "/status/upToDateReplicas"]
+                    .iter()
+                    .all(|at| count(owner, at) == count(owner, "/spec/replicas"))
         };
         // A MachineDeployment's status sums its sets', and for a moment after an edit they still call themselves up to date.
-        let identity = |object: &Value| ["version", "infrastructureRef", "bootstrap"].map(|key| object["spec"]["template"]["spec"][key].clone());
-        let is_current = |set: &Value| count(set, "/status/replicas") == 0 || self.owners.iter().any(|owner| identity(owner) == identity(set));
-        let is_whole = !self.owners.is_empty() && self.owners.iter().all(is_settled) && self.sets.iter().all(is_current);
+        let identity = |object: &Value| {
+            ["version", "infrastructureRef", "bootstrap"]
+                .map(|key| object["spec"]["template"]["spec"][key].clone())
+        };
+        let is_current = |set: &Value| {
+            count(set, "/status/replicas") == 0
+                || self.owners.iter().any(|owner| identity(owner) == identity(set))
+        };
+        let is_whole =
+            !self.owners.is_empty() && self.owners.iter().all(is_settled) && self.sets.iter().all(is_current);
         is_whole.then(|| self.owners.iter().map(|owner| count(owner, "/spec/replicas")).sum())
     }
 }
@@ -72,7 +81,9 @@ impl Rollout {
         }
         if lasts(&mut self.awaits_nodes_since, has_joined, now) >= CNI_PATIENCE {
             let look = "`kubectl get pods --all-namespaces` and `kubectl logs -n kube-system -l app=capve-install --all-containers`";
-            return Some(End::Stuck(format!("the Nodes have joined, and do not turn Ready. Look at the CNI, with {look}")));
+            return Some(End::Stuck(format!(
+                "the Nodes have joined, and do not turn Ready. Look at the CNI, with {look}"
+            )));
         }
         self.repeated_failure(cluster).or_else(|| self.obstacle(cluster, now)).map(End::Stuck)
     }
@@ -85,16 +96,23 @@ impl Rollout {
             self.failures += 1;
         }
         let latest = latest.filter(|_| self.failures >= MAX_FAILURES)?;
-        let (what, hint) = (latest.cause.as_ref().unwrap_or(&latest.reason), latest.hint.as_deref().unwrap_or_default());
-        Some(format!("machines keep failing. The last was {}, with {what}: {}\n{hint}", latest.machine, latest.message))
+        let (what, hint) =
+            (latest.cause.as_ref().unwrap_or(&latest.reason), latest.hint.as_deref().unwrap_or_default());
+        Some(format!(
+            "machines keep failing. The last was {}, with {what}: {}\n{hint}",
+            latest.machine, latest.message
+        ))
     }
 
     fn obstacle(&mut self, cluster: &ClusterView, now: Timestamp) -> Option<String> {
         // A failed machine is replaced, and counted above.
-        let is_counted = |reason: &str| ["BootstrapFailed", "BootstrapTimedOut", "KeepsFailing"].contains(&reason);
+        let is_counted =
+            |reason: &str| ["BootstrapFailed", "BootstrapTimedOut", "KeepsFailing"].contains(&reason);
         let notice = cluster.notices.iter().find(|notice| notice.needs_person && !is_counted(&notice.reason));
         let has_lasted = lasts(&mut self.needs_person_since, notice.is_some(), now) >= PATIENCE;
-        notice.filter(|_| has_lasted).map(|notice| format!("{} is {}: {}", notice.objects.join(", "), notice.reason, notice.message))
+        notice
+            .filter(|_| has_lasted)
+            .map(|notice| format!("{} is {}: {}", notice.objects.join(", "), notice.reason, notice.message))
     }
 }
 
@@ -109,7 +127,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{overview::{MachineView, Notice}, time::after};
+    use crate::{
+        overview::{MachineView, Notice},
+        time::after,
+    };
 
     fn time(seconds: u64) -> Timestamp {
         after(Timestamp::UNIX_EPOCH, Duration::from_secs(seconds))
@@ -117,21 +138,43 @@ mod tests {
 
     fn cluster(node: Option<NodeState>) -> ClusterView {
         let worker = MachineView {
-            name: "w".into(), role: Role::Worker, group: None, created: time(0), host: None, vmid: None, addresses: Vec::new(), node,
-            step: "Ready".into(), since: time(0), message: String::new(), cause: None, hint: None, paused: false, needs_person: false,
+            name: "w".into(),
+            role: Role::Worker,
+            group: None,
+            created: time(0),
+            host: None,
+            vmid: None,
+            addresses: Vec::new(),
+            node,
+            step: "Ready".into(),
+            since: time(0),
+            message: String::new(),
+            cause: None,
+            hint: None,
+            paused: false,
+            needs_person: false,
         };
         ClusterView {
-            namespace: "ns".into(), name: "c".into(), endpoint: None, paused: false, deleting: false, needs_person: false,
-            machines: vec![worker], notices: Vec::new(), recent_failures: Vec::new(),
+            namespace: "ns".into(),
+            name: "c".into(),
+            endpoint: None,
+            paused: false,
+            deleting: false,
+            needs_person: false,
+            machines: vec![worker],
+            notices: Vec::new(),
+            recent_failures: Vec::new(),
         }
     }
 
     fn groups(template_of_set: &str) -> Groups {
-        let group = |template: &str| json!({
-            "metadata": { "generation": 2 },
-            "spec": { "replicas": 1, "template": { "spec": { "infrastructureRef": { "name": template } } } },
-            "status": { "observedGeneration": 2, "replicas": 1, "upToDateReplicas": 1 },
-        });
+        let group = |template: &str| {
+            json!({
+                "metadata": { "generation": 2 },
+                "spec": { "replicas": 1, "template": { "spec": { "infrastructureRef": { "name": template } } } },
+                "status": { "observedGeneration": 2, "replicas": 1, "upToDateReplicas": 1 },
+            })
+        };
         Groups { owners: vec![group("new")], sets: vec![group(template_of_set)] }
     }
 
@@ -166,8 +209,11 @@ mod tests {
     fn so_does_what_needs_a_person_or_a_cni_once_it_has_lasted() {
         let mut full = cluster(None);
         let (reason, message) = ("WaitingForCapacity".into(), "no memory".into());
-        full.notices = vec![Notice { objects: vec!["w".into()], reason, message, hint: None, needs_person: true }];
-        for (cluster, seconds, words) in [(full, 60, "no memory"), (cluster(Some(NodeState::NotReady)), 600, "CNI")] {
+        full.notices =
+            vec![Notice { objects: vec!["w".into()], reason, message, hint: None, needs_person: true }];
+        for (cluster, seconds, words) in
+            [(full, 60, "no memory"), (cluster(Some(NodeState::NotReady)), 600, "CNI")]
+        {
             let mut rollout = Rollout::new(true);
             let ends = [0, seconds - 1, seconds].map(|at| rollout.judge(&cluster, &groups("new"), time(at)));
             assert!(matches!(&ends, [None, None, Some(End::Stuck(why))] if why.contains(words)), "{ends:?}");

@@ -27,18 +27,27 @@ pub(super) fn secret_name(cluster: &str) -> String {
 
 impl Access {
     /// A cluster that exists keeps its token, whatever this shell's variables say.
-    pub async fn find(store: Option<&Store>, name: &str, exists: bool, login: &access::Args, ask: Ask) -> Result<Self, Stop> {
+    pub async fn find(
+        store: Option<&Store>,
+        name: &str,
+        exists: bool,
+        login: &access::Args,
+        ask: Ask,
+    ) -> Result<Self, Stop> {
         let name = secret_name(name);
         let stored = match store {
             Some(store) => store.get(SECRET, &name).await?,
             None => None,
         };
-        let has_variables = login.host.is_none() && std::env::var("PROXMOX_TOKEN").is_ok_and(|token| !token.trim().is_empty());
+        let has_variables = login.host.is_none()
+            && std::env::var("PROXMOX_TOKEN").is_ok_and(|token| !token.trim().is_empty());
         match stored {
             Some(secret) if exists || !has_variables => Credentials::parse(|key| secret_text(&secret, key))
                 .map(Self::Stored)
                 .map_err(|error| format!("the Secret {name}: {error}").into()),
-            _ if has_variables => Credentials::from_env().map(Self::Variables).map_err(|error| error.to_string().into()),
+            _ if has_variables => {
+                Credentials::from_env().map(Self::Variables).map_err(|error| error.to_string().into())
+            }
             _ => login.log_in(ask).await.map(Self::Password),
         }
     }
@@ -60,7 +69,9 @@ impl Access {
             load_balancer: cluster.endpoint.load_balancer.is_some(),
             // With a pool, only the templates in it could be cloned.
             template: match &cluster.source {
-                Source::Template(template) if cluster.proxmox.resource_pool.is_some() => Vec::from_iter(template.vmid),
+                Source::Template(template) if cluster.proxmox.resource_pool.is_some() => {
+                    Vec::from_iter(template.vmid)
+                }
                 _ => Vec::new(),
             },
             ..Wanted::default()
@@ -73,7 +84,9 @@ impl Access {
         Ok(match (self, plan) {
             (Self::Password(session), Some(plan)) => {
                 let token = session.make_token(plan).await?;
-                let value = |name: &str| token.variables().into_iter().find(|(other, _)| *other == name).map(|(_, value)| value);
+                let value = |name: &str| {
+                    token.variables().into_iter().find(|(other, _)| *other == name).map(|(_, value)| value)
+                };
                 Some(with_own_token(secret(cluster, value), &token))
             }
             (Self::Variables(_), _) => Some(secret(cluster, |name| std::env::var(name).ok().map(Into::into))),
@@ -83,7 +96,9 @@ impl Access {
 }
 
 fn secret(cluster: &Blueprint, variable: impl Fn(&str) -> Option<SecretString>) -> Value {
-    let entry = |(key, name): (&str, &str)| (key.to_owned(), json!(variable(name).unwrap_or_default().expose_secret()));
+    let entry = |(key, name): (&str, &str)| {
+        (key.to_owned(), json!(variable(name).unwrap_or_default().expose_secret()))
+    };
     json!({
         "apiVersion": "v1",
         "kind": "Secret",
