@@ -83,11 +83,6 @@ impl Session {
         Ok(Self { credentials, client, version, pin })
     }
 
-    /// A client that acts as the administrator.
-    pub fn client(&self) -> &Client {
-        &self.client
-    }
-
     /// The administrator's login, in the form that the doctor takes. It must not be stored.
     pub fn credentials(&self) -> &Credentials {
         &self.credentials
