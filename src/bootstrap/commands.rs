@@ -8,6 +8,10 @@ use super::finding::Finding;
 use super::{hints, log};
 use crate::api::report::Cause;
 
+/// How many errors back the search goes, and how many lines after each it reads. A log may be nothing but errors.
+const MAX_ERRORS: usize = 100;
+const MAX_SCAN: usize = 2000;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     // These explain themselves.
@@ -16,10 +20,10 @@ enum Kind {
     ImagePull,
     Lock,
     FileSystem,
-    Version,
     Dependency,
-    // Each of these may follow from any kind above it.
+    // Each of these may follow from a kind above it.
     Key,
+    Version,
     Package,
     /// A package manager's last word, which only says that something above it failed.
     Summary,
@@ -52,14 +56,14 @@ impl Kind {
             (Self::Package, regex!(r"Depends: .* but it is not installable")),
             (
                 Self::Dependency,
-                regex!(r"^ [^ ]* +:? *(Pre)?(Depends|Conflicts|Breaks): |^ +- nothing provides "),
+                regex!(r"^ [^ ]* +:? *(Pre)?(Depends|Conflicts|Breaks): |^ +- nothing provides |^ ?Problem( [0-9]+)?: package .* (conflicts|requires)"),
             ),
             (
                 Self::Key,
                 regex!(
                     r"(?x) NO_PUBKEY | EXPKEYSIG | BADSIG | Missing\ key\ [0-9A-F]{16} | Signing\ key\ .*\ is\ not\ bound
                     | ^E:\ The\ repository\ .*\ is\ not\ signed | GPG\ check\ FAILED | GPG\ signature\ verification\ error
-                    | ^Public\ key\ for\ .*\ is\ not\ installed | GPG\ key\ retrieval\ failed
+                    | ^Public\ key\ for\ .*\ is\ not\ installed | GPG\ key\ retrieval\ failed | ^OpenPGP\ check\ .*\ has\ failed
                     | ^gpg:\ (no\ valid\ OpenPGP|cannot\ open|can't|dearmoring\ failed|keyserver\ .*failed)"
                 ),
             ),
@@ -75,7 +79,7 @@ impl Kind {
                 Self::Download,
                 regex!(
                     r"(?x) ^curl:\ \([0-9]+\) | Curl\ error\ \([0-9]+\) | Status\ code:\ [45][0-9]{2}\ for\  | \ ERROR\ [45][0-9]{2}:
-                    | ^ERROR\ [45][0-9]{2}: | ^wget:\ | ^Connecting\ to\ .*\ failed: | ^[EW]:\ Failed\ to\ fetch\  | Release\ file\ for\ .*\ is\ (not\ valid\ yet|expired)"
+                    | ^ERROR(\ [45][0-9]{2}:|:\ The\ certificate\ of|:\ cannot\ verify) | ^wget:\ | ^Connecting\ to\ .*\ failed: | ^[EW]:\ Failed\ to\ fetch\  | Release\ file\ for\ .*\ is\ (not\ valid\ yet|expired)"
                 ),
             ),
             (
@@ -90,7 +94,7 @@ impl Kind {
                 regex!(
                     r"(?x) ^E:\ (Unable\ to\ locate\ package|Package\ .*\ has\ no\ installation|Malformed|Type\ '|dpkg\ was\ interrupted)
                     | ^E:\ The\ repository | ^No\ match\ for\ argument | ^All\ matches\ were\ filtered\ out | ^No\ package\ .*\ available
-                    | ^dpkg:\ error\ processing | ^No\ provider\ of\ '"
+                    | ^dpkg:\ error\ processing | ^No\ provider\ of\ ' | ^Unknown\ argument\ .*\ for\ command"
                 ),
             ),
             (
@@ -107,11 +111,12 @@ impl Kind {
     fn may_follow_from(self, earlier: Self) -> bool {
         match (self, earlier) {
             _ if self == earlier => true,
-            (Self::Key | Self::Package | Self::Summary, Self::ImagePull) => false,
+            (_, Self::ImagePull) => false,
             // Without gpg or its folder there is no key, but a stray "not found" breaks no package.
             (Self::Key, Self::Missing) | (Self::Missing, _) => true,
             (Self::Key, _) => matches!(earlier, Self::Dns | Self::Download | Self::FileSystem),
-            (Self::Package | Self::Summary, _) => !matches!(earlier, Self::Missing),
+            (Self::Version, _) => matches!(earlier, Self::Dns | Self::Download | Self::Key),
+            (Self::Package | Self::Summary, _) => earlier != Self::Missing,
             _ => false,
         }
     }
@@ -150,30 +155,29 @@ pub(super) fn first_error(lines: &[String]) -> Option<Finding> {
 /// whatever else went wrong after it.
 pub(super) fn why_missing(lines: &[String]) -> Option<Finding> {
     failed_install(lines).or_else(|| {
-        let last = lines.iter().rposition(|line| Kind::of(line).is_some_and(|kind| kind != Kind::Missing))?;
-        explain(lines, last).filter(|_| !has_recovered(lines, last))
+        let explains = |line: &String| Kind::of(line).is_some_and(|kind| ![Kind::Missing, Kind::ImagePull].contains(&kind));
+        let last = lines.iter().rposition(explains)?;
+        // Another package that was installed since does not bring the one that was not.
+        explain(lines, last).filter(|_| gave_up(&lines[last]) || !has_recovered(lines, last))
     })
 }
 
-/// What explains the last time that a package manager gave up.
+/// What explains that a package manager gave up, if it has installed nothing since.
 pub(super) fn failed_install(lines: &[String]) -> Option<Finding> {
-    let gave_up =
-        |line: &String| regex!(r"^(E: |Error: |\(try to add)").is_match(line) && Kind::of(line).is_some();
-    explain(lines, lines.iter().rposition(gave_up)?)
+    let last = lines.iter().rposition(|line| gave_up(line) || is_progress(line))?;
+    explain(lines, last)
+}
+
+fn gave_up(line: &str) -> bool {
+    regex!(r"^(E: |Error: |\(try to add)").is_match(line) && Kind::of(line).is_some()
 }
 
 fn explain(lines: &[String], symptom: usize) -> Option<Finding> {
-    /// How many errors back the search goes. A log may be nothing but errors.
-    const REACH: usize = 200;
     let mut chain = vec![(symptom, Kind::of(&lines[symptom])?)];
     let errors = (0..symptom).rev().filter_map(|at| Some((at, Kind::of(&lines[at])?)));
-    for (at, kind) in errors.take(REACH) {
+    for (at, kind) in errors.take(MAX_ERRORS) {
         let &(later_at, later) = chain.last()?;
-        // An install that worked in between cuts the chain, unless a repository was lost before it.
-        let is_apart = (kind == later || later == Kind::Missing)
-            && lines[at..later_at].iter().any(|line| is_progress(line));
-        let is_stray = kind == Kind::Missing && later_at - at > 3;
-        if later.may_follow_from(kind) && !is_apart && !is_stray && !has_recovered(&lines[..=symptom], at) {
+        if later.may_follow_from(kind) && is_linked(&lines[at..=later_at], kind, later) && !has_recovered(&lines[..=symptom], at) {
             chain.push((at, kind));
         }
     }
@@ -183,17 +187,37 @@ fn explain(lines: &[String], symptom: usize) -> Option<Finding> {
     let shown = chain.iter().rev().take(4).map(|(at, _)| *at).chain([symptom]).map(|at| lines[at].clone());
     let mut message = lines[at].trim().to_owned();
     // apt names the missing key on one line, and the repository that needs it on another.
-    let refusal =
-        lines[at + 1..=symptom].iter().find(|line| kind == Kind::Key && line.ends_with(" is not signed."));
+    let refusal = lines[at + 1..=symptom].iter().find(|line| kind == Kind::Key && line.ends_with(" is not signed."));
     message.extend(refusal.map(|line| format!("; {line}")));
+    // dpkg gives its reason on the next line.
+    message.extend(lines.get(at + 1).filter(|next| lines[at].ends_with(':') && next.starts_with(' ')).cloned());
     Some(Finding::new(class.cause(), message).hint(kind.hint(&lines[at])).log(shown))
+}
+
+/// Could the error on the first of `lines` have led to that on the last, given what lies between?
+fn is_linked(lines: &[String], earlier: Kind, later: Kind) -> bool {
+    let [first, .., last] = lines else { return false };
+    let curl_code = |line| regex!(r"^curl: \(([0-9]+)").find(line).map(|code| code.as_str());
+    let is_of_repository = regex!(r"^[EW]: |^ |^>>> |^Error: |^Err:").is_match(first);
+    let has_progressed = || lines.iter().take(MAX_SCAN).any(|line| is_progress(line));
+    match (earlier, later) {
+        // Tidying up and looking around fail all the time, to no harm.
+        (Kind::Missing, _) => lines.len() <= 4 && !regex!(r"^(rm|rmdir|ls|cat|grep|stat): ").is_match(first),
+        (Kind::Download, Kind::Download) if curl_code(first).zip(curl_code(last)).is_some_and(|(a, b)| a != b) => false,
+        _ if earlier == later || later == Kind::Missing => !has_progressed(),
+        // A repository that was lost, or its key, stays lost while other packages are installed.
+        (Kind::Dns | Kind::Download, _) if !is_of_repository && later != Kind::Key => !has_progressed(),
+        _ => true,
+    }
 }
 
 /// Did a later try get past the error on line `at`?
 fn has_recovered(lines: &[String], at: usize) -> bool {
-    let (error, mut later) = (&lines[at], lines[at + 1..].iter());
+    let (error, mut later) = (&lines[at], lines[at + 1..].iter().take(MAX_SCAN));
     let fetched = regex!(r"^(?:Get|Hit):[0-9]+ [a-z]+://([^/: ]+)");
     match Kind::of(error) {
+        // wget tries each of a host's addresses.
+        Some(Kind::Download) if error.starts_with("Connecting to ") => later.take(4).any(|line| line.ends_with("... connected.")),
         Some(Kind::Dns | Kind::Download) if !error.contains("Release file") => {
             // A server that refuses one file may well serve another.
             !regex!(r"\b[45][0-9]{2}\b +[A-Z]|error: [45][0-9]{2}").is_match(error)

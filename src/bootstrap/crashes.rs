@@ -39,7 +39,7 @@ impl Crashes {
                 let is_suspect =
                     |name: &&str| CONTROL_PLANE[..2].contains(name) || kubeadm.message.contains(name);
                 let crash = CONTROL_PLANE.into_iter().filter(is_suspect).find_map(crashed);
-                crash.or_else(|| Some(("kubelet", self.pod_not_started()?)))
+                crash.or_else(|| Some(("kubelet", self.pod_not_started()?))).or_else(|| crashed("kubelet"))
             }
             Some(Cause::KubeadmEndpointUnreachable) => crashed("kube-vip"),
             Some(Cause::KubeadmPreflightFailed) if kubeadm.message.contains("runtime") => {
@@ -53,7 +53,7 @@ impl Crashes {
         kubeadm.hint(hints::for_words(&words)).log([line])
     }
 
-    /// The error with which the program last ended.
+    /// The error with which the program last ended, unless it has started well since.
     fn last_words(&self, name: &str) -> Option<String> {
         let fatal = regex!(
             r#"(?x) "command\ failed" | ^F[0-9]{4}\  | ^(Error|panic|containerd):\  | "level":"fatal" | level=fatal
@@ -63,7 +63,9 @@ impl Crashes {
         // The kubelet restarts for want of this file until kubeadm has written it.
         let is_early = regex!(r"/var/lib/kubelet/config\.yaml: no such file");
         self.logs_of(name).find_map(|log| {
-            let at = log.iter().rposition(|line| fatal.is_match(line) && !is_early.is_match(line))?;
+            let has_started = |line: &String| regex!(r#"successfully booted|"Started kubelet""#).is_match(line);
+            let at = log.iter().rposition(|line| has_started(line) || fatal.is_match(line) && !is_early.is_match(line));
+            let at = at.filter(|at| !has_started(&log[*at]))?;
             // klog prints an error of several lines between `err=<` and `>`.
             Some(gist(log.get(at + 1).filter(|_| log[at].ends_with("=<")).unwrap_or(&log[at])))
         })

@@ -65,10 +65,10 @@ pub(super) fn without_quoted_data(text: &str) -> String {
         // The shell's trace, after any prefix and with any prompt. bash quotes an argument that spans lines.
         (
             regex!(
-                r"(?xm) (^|[^A-Za-z0-9+\n-]) (\++ (?:[^\s+-]\S*[:>])? \ [^\s=]+) [\ =]
+                r"(?xm) ( (?: (?:^|[^A-Za-z0-9+\n-]) \++ (?:[^\s+-]\S*[:>])? | [A-Za-z0-9]\++ ) \ [^\s=]+ ) [\ =]
                 (?: (?:[^'\n]*'[^'\n]*')* (?:[^'\n]*[\ =])? '[^'\n]*\n[^']*'(?:$|\ .*) | .* )"
             ),
-            "$1$2 ...",
+            "$1 ...",
         ),
     ];
     rules

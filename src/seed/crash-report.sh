@@ -19,6 +19,6 @@ umask 077
     echo "==> $unit <=="
     timeout 10 journalctl --boot --unit "$unit" --lines 200 --output cat --no-pager
   done
-  tail -v -n 20 /var/log/containers/*_kube-system_*.log
+  tail -v -n 60 /var/log/containers/*_kube-system_*.log
 } >/run/capve-crash-report.log
 exit 0

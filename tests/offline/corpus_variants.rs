@@ -8,7 +8,7 @@ use crate::corpus::{Recording, recording, recordings};
 const LOG: &str = "/var/log/cloud-init-output.log";
 
 /// `{}` stands for the line, and `SS` for a number that changes from line to line.
-const DECORATIONS: [&str; 8] = [
+const DECORATIONS: [&str; 9] = [
     "[2026-02-09 08:30:SS] {}",
     "2026-02-09T08:30:SS.123456+01:00 {}",
     "Feb 09 08:30:SS node-1 cloud-init[6SS]: {}",
@@ -17,6 +17,7 @@ const DECORATIONS: [&str; 8] = [
     "{}\r",
     "\r\x1b[K{}",
     "node-1 +SSs | {}",
+    "@4000000065c5e2SSaSSb2c3d {}",
 ];
 
 fn decorate(recording: &mut Recording, decoration: &str) {

@@ -18,7 +18,7 @@ impl Case<'_> {
         let has_ended_well = self.evidence.has(File::Sentinel)
             || self.subject.payload.sentinel() == Sentinel::NotWritten
                 && self.diagnosis.failed_command().is_none();
-        match output.iter().position(|line| is_refusal(line)) {
+        match refusal(output) {
             None if has_ended_well => {
                 (Succeeded, started_without_node(service).warn(self.diagnosis.complaints()))
             }
@@ -64,13 +64,14 @@ pub(super) fn started_without_node(service: Distribution) -> Finding {
     Finding::plain(format!("{service} started, in a role that has no Node"))
 }
 
-/// Does a line say that the service was not installed or not started? Any other complaint may be harmless, and must
-/// not cost a healthy control plane its machine.
-fn is_refusal(line: &str) -> bool {
-    let refusal = regex!(
-        r"(?x) \b(k0s|k3s|rke2)['’]?:\ ((command\ )?not\ found|No\ such\ file|Permission\ denied|Exec\ format|cannot\ execute)
-        | ^(Job\ for|Failed\ to\ start)\ (k0scontroller|k3s|rke2-server)\.service
-        | ^Error:\ (unknown\ flag|invalid\ node\ config|failed\ to\ (install|load|start)|k0s\ has\ not\ been\ installed)"
-    );
-    refusal.is_match(line)
+/// The line that shows that the service was never started. Any other complaint may be harmless or be overcome by a
+/// retry, and must not cost a healthy control plane its machine.
+fn refusal(output: &[String]) -> Option<usize> {
+    let missing = regex!(r"[0-9]: (\S*/)?k0s: ((command )?not found|No such file|Permission denied|cannot execute)");
+    let refused = regex!(r"^Error: (unknown flag|invalid node config|failed to (install|load)|k0s has not been installed)");
+    let installed = output.iter().rposition(|line| line.contains("k0s is now executable")).map_or(0, |at| at + 1);
+    // One such line may be a test of whether k0s is there. If it is not, `k0s install` and `k0s start` each give one.
+    let not_found: Vec<_> = (installed..output.len()).filter(|at| missing.is_match(&output[*at])).collect();
+    let first = not_found.first().copied().filter(|_| not_found.len() >= 2);
+    first.or_else(|| (installed..output.len()).find(|at| refused.is_match(&output[*at])))
 }

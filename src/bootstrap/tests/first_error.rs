@@ -38,7 +38,11 @@ fn a_chain_of_errors_is_named_by_its_root_however_the_commands_end() {
         (PackageInstallFailed, "that version", "No match for argument: kubeadm-1.34.30\nError: Unable to find a match: kubeadm-1.34.30".into()),
         (PackageInstallFailed, "dependency", "  - nothing provides cri-tools >= 1.30.0 needed by kubeadm\n(try to add '--skip-broken' to skip uninstallable packages)".into()),
         (PackageInstallFailed, "signing key", "Public key for kubeadm-1.34.3.rpm is not installed\nError: GPG check FAILED".into()),
-        (DownloadFailed, "no such image", "ctr: failed to resolve reference \"example.org/tools:9\": example.org/tools:9: not found".into()),
+        (NameNotResolved, "DNS", format!("{NO_DNS}\nE: Version '1.7.27-1' for 'containerd' was not found")),
+        (DownloadFailed, "", "ERROR: The certificate of 'dl.example.org' is not trusted.".into()),
+        (PackageInstallFailed, "mkdir -p", format!("gpg: can't create '/etc/apt/keyrings/k.gpg': No such file or directory\n{NO_KEY}")),
+        (PackageInstallFailed, "dependency", " Problem: package containerd.io conflicts with runc\n(try to add '--allowerasing' to command line)".into()),
+        (PackageInstallFailed, "signing key", "OpenPGP check for package \"kubeadm\" has failed: no keys".into()),
     ] {
         let root = chain.lines().next().unwrap().trim();
         let masked = Fake::finished(&format!("{chain}\nall done")).report();
@@ -60,6 +64,12 @@ fn an_error_that_passed_or_explains_nothing_is_not_blamed() {
         (PackageInstallFailed, format!("cat: /etc/motd: No such file or directory\n{absent}")),
         (CommandFailed, format!("{NO_DNS}\nSetting up kubeadm (1.34.3)\nmount: /data: can't find UUID=1")),
         (CommandFailed, format!("{NO_DNS}\nSetting up kubeadm (1.34.3)\nsh: 4: enroll: not found")),
+        (PackageInstallFailed, format!("curl: (6) Could not resolve host: stats.example.org\nSetting up jq (1.7)\n{absent}")),
+        (PackageInstallFailed, format!("Connecting to a|::1|:443... failed: Network is unreachable.\nConnecting to a|192.0.2.1|:443... connected.\n{absent}")),
+        (DownloadFailed, "curl: (7) Failed to connect to localhost\nup\ncurl: (22) The requested URL returned error: 404".into()),
+        (DownloadFailed, "ctr: failed to resolve reference \"example.org/tools:9\": not found".into()),
+        (CommandFailed, "rm: cannot remove '/etc/a': No such file or directory\nsh: 7: /opt/join.sh: not found".into()),
+        (KubeadmNotFound, format!("ctr: failed to resolve reference \"example.org/tools:9\": not found\n{MISSING}")),
         (KubeadmNotFound, format!("mkdir: cannot create directory '/opt': File exists\n{MISSING}")),
         (
             KubeadmNotFound,
@@ -78,12 +88,25 @@ fn a_failed_install_explains_a_missing_runtime_and_a_failed_package_module() {
         PREFLIGHT.replace("Port-10250]: Port 10250 is in use", "CRI]: container runtime is not running");
     expect(failed(&format!("{LOCKED}\n{no_runtime}")), Failed, PackageInstallFailed, LOCKED);
 
+    let retried = format!("{LOCKED}\nSetting up containerd (1.7)");
+    expect(failed(&format!("{retried}\n{no_runtime}")), Failed, KubeadmPreflightFailed, "container runtime");
+    expect(failed(&format!("{retried}\ncurl: (22) error: 404\n{MISSING}")), Failed, DownloadFailed, "404");
+
     let packages = r#"('package_update_upgrade_install', ProcessExecutionError("Exit code: 100"))"#;
     let report = Fake::finished(&format!("{NO_DNS}\nE: Unable to locate package kubeadm\n{MISSING}"))
         .errors(&[packages, COMMANDS_FAILED])
         .report();
     assert!(report.hint.as_ref().unwrap().contains("DNS"), "{report:?}");
     expect(report, Failed, CloudInitModuleFailed, "Temporary failure resolving");
+}
+
+#[test]
+fn an_error_is_taken_off_an_unfinished_line_and_keeps_its_reason() {
+    let meter = "  0     0    0 --:--:--  0:00:05 --:--:--     0curl: (7) Failed to connect";
+    assert!(failed(&format!("{meter}\n{MISSING}")).message.starts_with("curl: (7) Failed"));
+    let prompt = "*** config.toml [default=N] ? dpkg: error processing package containerd.io (--configure):\n \
+                  end of file on stdin\nE: Sub-process /usr/bin/dpkg returned an error code (1)";
+    assert_eq!(failed(prompt).message, "dpkg: error processing package containerd.io (--configure): end of file on stdin");
 }
 
 #[test]
@@ -154,6 +177,11 @@ fn a_crash_is_named_only_if_it_is_what_kubeadm_waited_for() {
         (no_server, format!("{server}{etcd}"), "etcd: discovery failed: bind: cannot assign"),
         (no_server, format!("{scheduler}{server}"), "kube-apiserver: Error creating leases"),
         (no_server, format!("==> kubelet <==\n{early}\n{scheduler}{vip}"), "kubeadm: "),
+        (
+            "kubelet-start: timed out",
+            "==> containerd <==\ncontainerd: failed to load TOML\ncontainerd successfully booted\n==> kubelet <==\nError: unknown flag".into(),
+            "kubelet: unknown flag",
+        ),
         ("kubelet-start: timed out", format!("==> kubelet <==\n{early}\n"), "kubeadm: "),
         ("upload-config/kubeadm: context deadline exceeded", vip.clone(), "kube-vip: level=fatal msg=\"eth9"),
     ] {

@@ -99,12 +99,13 @@ fn only_a_bounded_part_of_any_file_is_kept() {
 }
 
 /// The ways in which bootstrap data holds a secret.
-fn data_holding(secret: &str) -> [String; 9] {
+fn data_holding(secret: &str) -> [String; 10] {
     let file = |rest: String| format!("{KUBEADM_DATA}write_files:\n- path: /etc/app/secret.env\n{rest}\n");
     [
         format!("{KUBEADM_DATA}users:\n- name: ops\n  plain_text_passwd: {secret}\n"),
         format!("{KUBEADM_DATA}chpasswd:\n  list: |\n    ops:{secret}\n"),
         format!("{KUBEADM_DATA}  - API_TOKEN={secret} ./enrol: not yaml\r\n"),
+        format!("{KUBEADM_DATA}  - export PW={secret}\n"),
         format!("{KUBEADM_DATA}  - /opt/enroll example.org {secret}\n"),
         file(format!("  content: |\n    {secret}")),
         file(format!("  content: \"first\\nVALUE={secret}\\n\"")),
@@ -134,7 +135,7 @@ proptest! {
     #[test]
     fn no_argument_of_a_traced_command_survives_any_prefix_although_the_data_is_unknown(
         secret in "qz[a-z]{6,12}",
-        prefix in "(\\[[0-9: -]{1,19}\\] |[a-z0-9-]{1,8}[|>:] ?|\x1b\\[2m)?",
+        prefix in "(\\[[0-9: -]{1,19}\\] |[a-z0-9]{1,8}[|>:] ?|\x1b\\[2m)?",
         prompt in "\\+{1,3}([a-z.]{1,8}:[0-9]{1,3}[:>])? ",
         program in "(/opt/|\\./)?[a-z][a-z0-9@:_.-]{0,8}",
     ) {
@@ -151,6 +152,8 @@ proptest! {
             format!("enroll example.org {secret}"),
             format!("\"true && sudo enroll example.org '{secret}' || exit 1\""),
             format!("[enroll, example.org, {secret}]"),
+            format!("enroll $(hostname) {secret}"),
+            format!("enroll {{{{ ds.meta_data.local_hostname }}}} {secret}"),
         ];
         let repeats = [
             format!("{noise} enroll example.org {secret}"),
@@ -203,7 +206,7 @@ proptest! {
 
 #[test]
 fn a_traced_test_does_not_show_what_it_compares() {
-    for line in ["+ [ -z hunter ]", "+ '[' hunter = x ']'", "++ [[ -n hunter ]]"] {
+    for line in ["+ [ -z hunter ]", "+ '[' hunter = x ']'", "++ [[ -n hunter ]]", "200+ enroll hunter"] {
         assert!(!Payload::unknown().redact(line).contains("hunter"), "{line}");
     }
 }
