@@ -25,18 +25,18 @@ pub(crate) fn flannel(cluster: &Blueprint) -> Addon {
             &["patch", "configmap/kube-flannel-cfg", "--namespace=kube-flannel", "--patch", &patch],
         ),
     ];
-    Addon::of("cni", job(cluster, "cni", &steps))
+    job(cluster, "cni", &steps)
 }
 
 pub(crate) fn cilium(cluster: &Blueprint) -> Addon {
     // Left to itself Cilium takes its Pod addresses from 10.0.0.0/8, whatever the cluster's range is.
     let command = ["cilium", "install", "--version", CILIUM_VERSION, "--set", "ipam.mode=kubernetes"];
     let install = Step { image: CILIUM_CLI.into(), command: command.map(String::from).into() };
-    Addon::of("cni", job(cluster, "cni", &[install]))
+    job(cluster, "cni", &[install])
 }
 
 /// kube-vip's controller gives each LoadBalancer Service an address from `range`, and kube-vip announces it.
-pub(crate) fn services(cluster: &Blueprint, range: &str) -> Addon {
+pub(crate) fn services(cluster: &Blueprint, range: &str) -> [Addon; 2] {
     let key = if range.contains('/') { "cidr-global" } else { "range-global" };
     let config = json!({
         "apiVersion": "v1",
@@ -45,7 +45,7 @@ pub(crate) fn services(cluster: &Blueprint, range: &str) -> Addon {
         "data": { key: range },
     });
     let install = Step::kubectl(cluster, &["apply", "--filename", ADDRESS_CONTROLLER]);
-    Addon::of("services", [vec![config], job(cluster, "services", &[install])].concat())
+    [job(cluster, "services", &[install]), Addon::of("services", [config])]
 }
 
 /// How the Proxmox CSI plugin reaches Proxmox.
@@ -59,7 +59,7 @@ pub(crate) struct Csi<'a> {
     pub storage: &'a str,
 }
 
-pub(crate) fn csi(cluster: &Blueprint, access: &Csi<'_>) -> Addon {
+pub(crate) fn csi(cluster: &Blueprint, access: &Csi<'_>) -> [Addon; 2] {
     const NAMESPACE: &str = "csi-proxmox";
     let config = json!({ "clusters": [{
         "url": format!("{}/api2/json", access.url),
@@ -103,7 +103,7 @@ pub(crate) fn csi(cluster: &Blueprint, access: &Csi<'_>) -> Addon {
             "volumeBindingMode": "WaitForFirstConsumer",
         }),
     ];
-    Addon::of("csi", objects.into_iter().chain(job(cluster, "csi", &steps)))
+    [job(cluster, "csi", &steps), Addon::of("csi", objects)]
 }
 
 #[cfg(test)]
@@ -116,14 +116,13 @@ mod tests {
     }
 
     #[test]
-    fn an_installer_follows_the_clusters_range_and_proxy_under_a_new_name() {
+    fn an_installer_follows_the_clusters_range_and_proxy_and_is_applied_once() {
         let mut cluster = Blueprint::new("c", "192.0.2.10");
-        let plain = find(&flannel(&cluster), "Job");
         cluster.network.pods = "172.20.0.0/16".parse().unwrap();
         cluster.downloads.http_proxy = Some("http://proxy.example.com:3128".into());
         let job = find(&flannel(&cluster), "Job");
 
-        assert_ne!(job["metadata"]["name"], plain["metadata"]["name"]);
+        assert_eq!(flannel(&cluster).objects(&cluster)[1]["spec"]["strategy"], "ApplyOnce");
         let steps = &job["spec"]["template"]["spec"]["initContainers"];
         assert!(steps[1]["command"].to_string().contains("172.20.0.0/16"), "{steps}");
         assert_eq!(steps[0]["env"][1], json!({ "name": "NO_PROXY", "value": "10.96.0.0/12,192.0.2.10" }));
@@ -133,7 +132,7 @@ mod tests {
     fn service_addresses_are_a_range_or_a_cidr() {
         let cluster = Blueprint::new("c", "192.0.2.10");
         for (range, key) in [("192.0.2.40-192.0.2.49", "range-global"), ("192.0.2.40/29", "cidr-global")] {
-            assert_eq!(find(&services(&cluster, range), "ConfigMap")["data"], json!({ key: range }));
+            assert_eq!(find(&services(&cluster, range)[1], "ConfigMap")["data"], json!({ key: range }));
         }
     }
 
@@ -148,7 +147,7 @@ mod tests {
             ca: Some("PEM".into()),
             storage: "tank",
         };
-        let addon = csi(&cluster, &access);
+        let [installer, addon] = csi(&cluster, &access);
 
         let files = &find(&addon, "Secret")["stringData"];
         let config: Value = serde_saphyr::from_str(files["config.yaml"].as_str().unwrap()).unwrap();
@@ -156,7 +155,7 @@ mod tests {
             "url": "https://pve1:8006/api2/json", "insecure": false, "token_id": "a@pve!b", "token_secret": "s", "region": "attic",
         });
         assert_eq!((&config["clusters"][0], &files["ca.crt"]), (&expected, &json!("PEM")));
-        assert!(find(&addon, "Job").to_string().contains("SSL_CERT_FILE=/etc/proxmox/ca.crt"));
+        assert!(find(&installer, "Job").to_string().contains("SSL_CERT_FILE=/etc/proxmox/ca.crt"));
         assert_eq!(find(&addon, "StorageClass")["parameters"]["storage"], "tank");
     }
 

@@ -1,8 +1,8 @@
 //! A Job that installs another project's release from inside the new cluster, so that capve carries no copy of it.
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
+use super::Addon;
 use crate::blueprint::Blueprint;
 
 /// The Node's trusted certificates on Debian, Ubuntu and Flatcar. They include the cluster's extra CA.
@@ -24,7 +24,7 @@ impl Step {
 }
 
 /// The Job runs `steps` in turn as the cluster's administrator, and then gives those rights up.
-pub(super) fn job(cluster: &Blueprint, addon: &str, steps: &[Step]) -> Vec<Value> {
+pub(super) fn job(cluster: &Blueprint, addon: &str, steps: &[Step]) -> Addon {
     let account = format!("capve-install-{addon}");
     let resign = Step::kubectl(cluster, &["delete", "clusterrolebinding", &account]);
     let steps: Vec<_> = steps
@@ -45,10 +45,8 @@ pub(super) fn job(cluster: &Blueprint, addon: &str, steps: &[Step]) -> Vec<Value
     if cluster.downloads.extra_ca.is_some() {
         pod["volumes"] = json!([{ "name": "trusted", "hostPath": { "path": TRUSTED, "type": "File" } }]);
     }
-    // A Job cannot be changed, so one that differs needs another name.
-    let digest = hex::encode(&Sha256::digest(pod.to_string())[..3]);
     let metadata = json!({ "name": account, "namespace": "kube-system" });
-    vec![
+    let objects = [
         json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata }),
         json!({
             "apiVersion": "rbac.authorization.k8s.io/v1",
@@ -60,18 +58,22 @@ pub(super) fn job(cluster: &Blueprint, addon: &str, steps: &[Step]) -> Vec<Value
         json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
-            "metadata": { "name": format!("{account}-{digest}"), "namespace": "kube-system" },
+            "metadata": metadata,
             "spec": {
                 "backoffLimit": 100,
                 "template": { "metadata": { "labels": { "app": "capve-install" } }, "spec": pod },
             },
         }),
-    ]
+    ];
+    // A Job cannot be changed, and its rights must not come back.
+    Addon { strategy: "ApplyOnce", ..Addon::of(&format!("{addon}-installer"), objects) }
 }
 
 fn container(cluster: &Blueprint, name: &str, step: &Step) -> Value {
     let mut container = json!({ "name": name, "image": step.image, "command": step.command });
     if let Some(proxy) = &cluster.downloads.http_proxy {
+        // The kubelet takes `$$` for `$`.
+        let proxy = proxy.replace('$', "$$");
         let direct = [cluster.network.services.to_string(), cluster.endpoint.host.clone()];
         let direct = [&direct[..], &cluster.downloads.no_proxy].concat().join(",");
         container["env"] =

@@ -15,20 +15,26 @@ pub(crate) const MAX_MANIFEST_BYTES: usize = 1 << 20;
 pub(crate) struct Addon {
     /// Unique within its cluster. An add-on of the same name replaces an earlier one.
     pub name: String,
-    pub manifest: String,
+    manifest: String,
+    strategy: &'static str,
 }
 
 impl Addon {
+    /// One that is applied again whenever it changes.
+    pub fn new(name: &str, manifest: String) -> Self {
+        Self { name: name.into(), manifest, strategy: "Reconcile" }
+    }
+
     fn of(name: &str, objects: impl IntoIterator<Item = Value>) -> Self {
         // Cluster API takes a text that starts with a bracket for a JSON list of objects.
-        Self { name: name.into(), manifest: format!("{:#}\n", Value::from_iter(objects)) }
+        Self::new(name, format!("{:#}\n", Value::from_iter(objects)))
     }
 
     pub fn object_name(cluster: &str, addon: &str) -> String {
         format!("{cluster}-{addon}")
     }
 
-    /// The Secret with the manifest, and the set that applies it to the cluster, again whenever it changes.
+    /// The Secret with the manifest, and the set that applies it to the cluster.
     pub fn objects(&self, cluster: &Blueprint) -> [Value; 2] {
         let name = Self::object_name(&cluster.name, &self.name);
         let metadata = json!({ "name": name, "namespace": cluster.namespace });
@@ -47,7 +53,7 @@ impl Addon {
                 "spec": {
                     "clusterSelector": { "matchLabels": { MADE_FOR_LABEL: cluster.name } },
                     "resources": [{ "kind": "Secret", "name": name }],
-                    "strategy": "Reconcile",
+                    "strategy": self.strategy,
                 },
             }),
         ]

@@ -62,14 +62,17 @@ impl Arguments {
         let (mut ranges, mut programs, mut is_next) = (Vec::new(), Vec::<&BTreeSet<String>>::new(), false);
         for word in regex!(r#"[^\s"'\[\]]+"#).find_iter(text).filter(|word| word.as_str() != ",") {
             let bare = word.as_str().trim_end_matches([',', ';', ')', ':', '.']);
-            let is_argument = programs.iter().any(|known| known.contains(word.as_str()) || known.contains(bare));
+            let is_argument =
+                programs.iter().any(|known| known.contains(word.as_str()) || known.contains(bare));
             // A word that the shell or jinja has expanded may stand between them.
             if is_argument && (is_next || bare.len() >= MIN_DISTANT) {
                 ranges.push(word.range());
             } else {
                 let program = self.by_program.get(name_of(word.as_str()));
                 is_next = program.is_some();
-                programs.extend(program.filter(|known| !programs.iter().any(|other| std::ptr::eq(*other, *known))));
+                programs.extend(
+                    program.filter(|known| !programs.iter().any(|other| std::ptr::eq(*other, *known))),
+                );
             }
         }
         ranges

@@ -56,7 +56,9 @@ impl Kind {
             (Self::Package, regex!(r"Depends: .* but it is not installable")),
             (
                 Self::Dependency,
-                regex!(r"^ [^ ]* +:? *(Pre)?(Depends|Conflicts|Breaks): |^ +- nothing provides |^ ?Problem( [0-9]+)?: package .* (conflicts|requires)"),
+                regex!(
+                    r"^ [^ ]* +:? *(Pre)?(Depends|Conflicts|Breaks): |^ +- nothing provides |^ ?Problem( [0-9]+)?: package .* (conflicts|requires)"
+                ),
             ),
             (
                 Self::Key,
@@ -155,7 +157,9 @@ pub(super) fn first_error(lines: &[String]) -> Option<Finding> {
 /// whatever else went wrong after it.
 pub(super) fn why_missing(lines: &[String]) -> Option<Finding> {
     failed_install(lines).or_else(|| {
-        let explains = |line: &String| Kind::of(line).is_some_and(|kind| ![Kind::Missing, Kind::ImagePull].contains(&kind));
+        let explains = |line: &String| {
+            Kind::of(line).is_some_and(|kind| ![Kind::Missing, Kind::ImagePull].contains(&kind))
+        };
         let last = lines.iter().rposition(explains)?;
         // Another package that was installed since does not bring the one that was not.
         explain(lines, last).filter(|_| gave_up(&lines[last]) || !has_recovered(lines, last))
@@ -177,7 +181,10 @@ fn explain(lines: &[String], symptom: usize) -> Option<Finding> {
     let errors = (0..symptom).rev().filter_map(|at| Some((at, Kind::of(&lines[at])?)));
     for (at, kind) in errors.take(MAX_ERRORS) {
         let &(later_at, later) = chain.last()?;
-        if later.may_follow_from(kind) && is_linked(&lines[at..=later_at], kind, later) && !has_recovered(&lines[..=symptom], at) {
+        if later.may_follow_from(kind)
+            && is_linked(&lines[at..=later_at], kind, later)
+            && !has_recovered(&lines[..=symptom], at)
+        {
             chain.push((at, kind));
         }
     }
@@ -187,10 +194,12 @@ fn explain(lines: &[String], symptom: usize) -> Option<Finding> {
     let shown = chain.iter().rev().take(4).map(|(at, _)| *at).chain([symptom]).map(|at| lines[at].clone());
     let mut message = lines[at].trim().to_owned();
     // apt names the missing key on one line, and the repository that needs it on another.
-    let refusal = lines[at + 1..=symptom].iter().find(|line| kind == Kind::Key && line.ends_with(" is not signed."));
+    let refusal =
+        lines[at + 1..=symptom].iter().find(|line| kind == Kind::Key && line.ends_with(" is not signed."));
     message.extend(refusal.map(|line| format!("; {line}")));
     // dpkg gives its reason on the next line.
-    message.extend(lines.get(at + 1).filter(|next| lines[at].ends_with(':') && next.starts_with(' ')).cloned());
+    message
+        .extend(lines.get(at + 1).filter(|next| lines[at].ends_with(':') && next.starts_with(' ')).cloned());
     Some(Finding::new(class.cause(), message).hint(kind.hint(&lines[at])).log(shown))
 }
 
@@ -203,7 +212,11 @@ fn is_linked(lines: &[String], earlier: Kind, later: Kind) -> bool {
     match (earlier, later) {
         // Tidying up and looking around fail all the time, to no harm.
         (Kind::Missing, _) => lines.len() <= 4 && !regex!(r"^(rm|rmdir|ls|cat|grep|stat): ").is_match(first),
-        (Kind::Download, Kind::Download) if curl_code(first).zip(curl_code(last)).is_some_and(|(a, b)| a != b) => false,
+        (Kind::Download, Kind::Download)
+            if curl_code(first).zip(curl_code(last)).is_some_and(|(a, b)| a != b) =>
+        {
+            false
+        }
         _ if earlier == later || later == Kind::Missing => !has_progressed(),
         // A repository that was lost, or its key, stays lost while other packages are installed.
         (Kind::Dns | Kind::Download, _) if !is_of_repository && later != Kind::Key => !has_progressed(),
@@ -217,7 +230,9 @@ fn has_recovered(lines: &[String], at: usize) -> bool {
     let fetched = regex!(r"^(?:Get|Hit):[0-9]+ [a-z]+://([^/: ]+)");
     match Kind::of(error) {
         // wget tries each of a host's addresses.
-        Some(Kind::Download) if error.starts_with("Connecting to ") => later.take(4).any(|line| line.ends_with("... connected.")),
+        Some(Kind::Download) if error.starts_with("Connecting to ") => {
+            later.take(4).any(|line| line.ends_with("... connected."))
+        }
         Some(Kind::Dns | Kind::Download) if !error.contains("Release file") => {
             // A server that refuses one file may well serve another.
             !regex!(r"\b[45][0-9]{2}\b +[A-Z]|error: [45][0-9]{2}").is_match(error)

@@ -63,8 +63,11 @@ impl Crashes {
         // The kubelet restarts for want of this file until kubeadm has written it.
         let is_early = regex!(r"/var/lib/kubelet/config\.yaml: no such file");
         self.logs_of(name).find_map(|log| {
-            let has_started = |line: &String| regex!(r#"successfully booted|"Started kubelet""#).is_match(line);
-            let at = log.iter().rposition(|line| has_started(line) || fatal.is_match(line) && !is_early.is_match(line));
+            let has_started =
+                |line: &String| regex!(r#"successfully booted|"Started kubelet""#).is_match(line);
+            let at = log
+                .iter()
+                .rposition(|line| has_started(line) || fatal.is_match(line) && !is_early.is_match(line));
             let at = at.filter(|at| !has_started(&log[*at]))?;
             // klog prints an error of several lines between `err=<` and `>`.
             Some(gist(log.get(at + 1).filter(|_| log[at].ends_with("=<")).unwrap_or(&log[at])))

@@ -70,8 +70,12 @@ pub(super) fn for_words(error: &str) -> Option<&'static str> {
             "Give the kubelet and the container runtime the same cgroup driver: systemd for the kubelet, and \
              SystemdCgroup = true for containerd.",
         ),
-        (regex!(r"can't create .*No such file|Directory nonexistent"), "That file's folder does not exist. Make it first, with `mkdir -p`."),
-        (regex!(r"running with swap on"),
+        (
+            regex!(r"can't create .*No such file|Directory nonexistent"),
+            "That file's folder does not exist. Make it first, with `mkdir -p`.",
+        ),
+        (
+            regex!(r"running with swap on"),
             "Turn swap off in the image, or add `swapoff -a` to preKubeadmCommands.",
         ),
     ];

@@ -21,7 +21,10 @@ pub(super) fn plain(text: &str) -> Vec<String> {
     let bare: Vec<_> = bare.filter(|line| !line.is_empty()).collect();
     // curl's meter and dpkg's questions end with no newline, so an error is glued to them.
     let unfinished = regex!(r"^.+?(curl: \([0-9]+\) |dpkg: error )");
-    redact::without_quoted_data(&bare.join("\n")).lines().map(|line| unfinished.replace(line, "$1").into_owned()).collect()
+    redact::without_quoted_data(&bare.join("\n"))
+        .lines()
+        .map(|line| unfinished.replace(line, "$1").into_owned())
+        .collect()
 }
 
 /// Whatever stands before cloud-init's banners was put there by the image's log filter, and is on the other lines too.
@@ -40,13 +43,14 @@ fn prefix_of_banners(lines: &[String]) -> Option<Regex> {
 /// A pattern for `prefix` as it would read at any other time.
 fn shape_of(prefix: &str) -> String {
     let (prefix, gap) = prefix.strip_suffix(' ').map_or((prefix, ""), |prefix| (prefix, "(?: |$)"));
-    let pieces = regex!("[0-9a-f]{12,}| *[0-9]+|[A-Za-z]+|.").find_iter(prefix).map(|piece| match piece.as_str() {
-        hex if hex.len() >= 12 && hex.bytes().all(|byte| byte.is_ascii_hexdigit()) => "[0-9a-f]+".into(),
-        "AM" | "PM" => "[AP]M".into(),
-        number if number.ends_with(|c: char| c.is_ascii_digit()) => " *[0-9]+".into(),
-        word if DATE_WORD.split('|').any(|name| name == word) => "[A-Z][a-z]{2}".into(),
-        other => regex::escape(other),
-    });
+    let pieces =
+        regex!("[0-9a-f]{12,}| *[0-9]+|[A-Za-z]+|.").find_iter(prefix).map(|piece| match piece.as_str() {
+            hex if hex.len() >= 12 && hex.bytes().all(|byte| byte.is_ascii_hexdigit()) => "[0-9a-f]+".into(),
+            "AM" | "PM" => "[AP]M".into(),
+            number if number.ends_with(|c: char| c.is_ascii_digit()) => " *[0-9]+".into(),
+            word if DATE_WORD.split('|').any(|name| name == word) => "[A-Z][a-z]{2}".into(),
+            other => regex::escape(other),
+        });
     pieces.chain([gap.into()]).collect()
 }
 

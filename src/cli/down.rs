@@ -5,17 +5,19 @@ use std::{process::ExitCode, time::Duration};
 use serde_json::Value;
 
 use super::{
-    access,
+    access::{self, Session},
     ask::{Ask, Stop, say},
     management::{Management, object_name},
     status,
-    store::{CLUSTER, CONTROL_PLANE, DEPLOYMENT, Kind, MACHINE, SECRET, Store, TEMPLATES, name_of},
+    store::{
+        CLUSTER, CONTROL_PLANE, DEPLOYMENT, Kind, MACHINE, SECRET, Store, TEMPLATES, name_of, secret_text,
+    },
 };
 use crate::{
     api::{GROUP, MADE_FOR_LABEL, OWN_TOKEN_ANNOTATION, conditions::one_line},
-    capi::CLUSTER_NAME_LABEL,
+    capi::{CLUSTER_NAME_LABEL, PAUSED_ANNOTATION},
     overview::Overview,
-    proxmox::privileges::quote,
+    proxmox::{Client, Credentials, privileges::quote},
 };
 
 /// What `capve up` makes beside the Cluster. Some have no owner, and none has one before the Cluster is made.
@@ -39,7 +41,7 @@ const LEFTOVER_POLLS: usize = 240;
 #[command(after_help = "\
 Tokens that `capve up` made for the cluster are removed too, if you log in.
 
-Exit status: 0 nothing is left, 2 could not run.")]
+Exit status: 0 the cluster is gone, 2 could not run.")]
 pub struct Args {
     /// The cluster's name
     name: String,
@@ -83,38 +85,47 @@ impl Args {
             .filter_map(|secret| secret["metadata"]["annotations"][OWN_TOKEN_ANNOTATION].as_str());
         let tokens: Vec<_> = tokens.filter(|token| is_own_token(token, name)).collect();
 
-        store.delete(CLUSTER, name).await?;
-        let is_gone =
-            async |overview: &Overview| overview.clusters.iter().all(|_| cluster.is_none()).then_some(());
+        // The login comes first, since the Secrets that name the tokens go with the cluster.
+        let session = if tokens.is_empty() { None } else { self.log_in(&secrets, ask).await? };
+        for (user, name) in
+            tokens.iter().filter_map(|token| token.split_once('!')).filter(|_| session.is_none())
+        {
+            let command = format!("pveum user token remove {} {}", quote(user), quote(name));
+            say(one_line(&format!("Its API token will be left. Afterwards, run on a host: {command}")));
+        }
         if cluster.is_some() {
+            store.delete(CLUSTER, name).await?;
+            let is_gone = async |overview: &Overview| overview.clusters.is_empty().then_some(());
             status::follow_cluster(store.client.clone(), name, is_gone).await?;
         }
-        remove_leftovers(store, &label).await?;
-        say(format_args!("\nThe cluster {place} is gone."));
-        self.remove_tokens(&tokens, ask).await
-    }
-
-    /// A token cannot remove itself, so this takes an administrator.
-    async fn remove_tokens(&self, tokens: &[&str], ask: Ask) -> Result<(), Stop> {
-        let offer = format!("Log in to Proxmox, to remove {} too?", tokens.join(" and "));
-        if !tokens.is_empty()
-            && (self.login.host.is_some() || ask.is_interactive() && ask.confirm(&offer, true)?)
-        {
-            let session = self.login.log_in(ask).await?;
+        if let Some(session) = session {
             for token in tokens {
                 session.delete_token(token).await?;
                 say(format_args!("Removed the API token {}.", one_line(token)));
             }
-            return Ok(());
         }
-        for (user, name) in tokens.iter().filter_map(|token| token.split_once('!')) {
-            say(one_line(&format!(
-                "Its API token is left. On a host, run: pveum user token remove {} {}",
-                quote(user),
-                quote(name)
-            )));
-        }
+        remove_leftovers(store, &label).await?;
+        say(format_args!("\nThe cluster {place} is gone."));
         Ok(())
+    }
+
+    /// A token cannot remove itself, so that takes an administrator, on the Proxmox that the cluster is on.
+    async fn log_in(&self, secrets: &[Value], ask: Ask) -> Result<Option<Session>, Stop> {
+        const OFFER: &str = "Log in to Proxmox, to remove the cluster's API tokens too?";
+        if self.login.host.is_none() && !(ask.is_interactive() && ask.confirm(OFFER, true)?) {
+            return Ok(None);
+        }
+        let session = self.login.log_in(ask).await?;
+        for stored in
+            secrets.iter().filter_map(|secret| Credentials::parse(|key| secret_text(secret, key)).ok())
+        {
+            let here =
+                Credentials { token: stored.token, secret: stored.secret, ..session.credentials().clone() };
+            if Client::connect(here)?.version().await.is_err() {
+                return Err("this Proxmox does not take the cluster's token: give --host of the one that the cluster is on".to_owned().into());
+            }
+        }
+        Ok(Some(session))
     }
 }
 
@@ -133,9 +144,10 @@ async fn check_is_deletable(store: &Store, cluster: &Value) -> Result<(), Stop> 
     if infrastructure["kind"] != "PveCluster" || infrastructure["apiGroup"] != GROUP {
         return Err(format!("the cluster {name} does not run on capve: delete it with kubectl").into());
     }
-    if cluster["spec"]["paused"] == true {
+    if cluster["spec"]["paused"] == true || cluster["metadata"]["annotations"][PAUSED_ANNOTATION].is_string()
+    {
         return Err(format!(
-            "the cluster {name} is paused, so nothing would remove its VMs: set spec.paused to false first"
+            "the cluster {name} is paused, so nothing would remove its VMs: unpause it first"
         )
         .into());
     }

@@ -74,14 +74,26 @@ impl Management {
     }
 
     /// The namespace where there is no kubeconfig to give one.
-    pub fn namespace(&self) -> &str {
-        self.namespace.as_deref().unwrap_or("default")
+    pub fn namespace(&self) -> Result<&str, Error> {
+        check_name(self.namespace.as_deref().unwrap_or("default"))
+    }
+
+    /// Whether the flags name a kubeconfig or a context.
+    pub fn is_chosen(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+
+    pub fn context(&self) -> Option<String> {
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        self.context
+            .clone()
+            .or(file.ok().and_then(|file| file.current_context))
+            .filter(|name| !name.is_empty())
     }
 
     /// The context and the server, so that a person can see which cluster is meant.
     pub async fn describe(&self) -> String {
-        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let context = self.context.clone().or(file.ok().and_then(|file| file.current_context));
+        let context = self.context();
         let server = self.config().await.map(|config| config.cluster_url.to_string()).unwrap_or_default();
         one_line(&format!("{} at {}", context.as_deref().unwrap_or("the one"), server.trim_end_matches('/')))
     }

@@ -17,20 +17,27 @@ pub(crate) struct Foreseen<'a> {
     pub is_running: bool,
 }
 
-/// Only the warnings and failures. It is an error if none of `objects` is a cluster or a machine.
+/// Only the warnings and failures. Without `credentials`, only those that the objects show by themselves.
 pub(crate) async fn examine_plan(
-    credentials: &Credentials,
+    credentials: Option<&Credentials>,
     objects: &[Value],
     foreseen: &Foreseen<'_>,
 ) -> Result<Report, String> {
     let Manifest { clusters, findings: mut found, .. } = Manifest::read(objects)?;
-    found.extend(findings(Ok(credentials.clone()), Some(&clusters), foreseen.new_storage).await);
-    found.retain(|finding| match (finding.status, finding.check) {
-        (Status::Ok, _) => false,
-        (Status::Warning, Check::Endpoint) | (_, Check::Capacity) => !foreseen.is_running,
-        _ => true,
+    if let Some(credentials) = credentials {
+        found.extend(findings(Ok(credentials.clone()), Some(&clusters), foreseen.new_storage).await);
+    }
+    let remarks = found.into_iter().filter_map(|mut finding| match (finding.status, finding.check) {
+        (Status::Ok, _) => None,
+        (Status::Warning, Check::Endpoint) if foreseen.is_running => None,
+        (_, Check::Capacity) if foreseen.is_running => {
+            finding.status = Status::Warning;
+            finding.message += " (beside the machines that the cluster has now)";
+            Some(finding)
+        }
+        _ => Some(finding),
     });
-    Ok(Report::new(found))
+    Ok(Report::new(remarks.collect()))
 }
 
 pub(super) fn add_storage(inventory: &mut Inventory, name: &str) {

@@ -46,7 +46,14 @@ fn repeated_failure_ends_up_with_the_cause_and_down_leaves_nothing() {
         let sets = lab.list("ClusterResourceSet").await?;
         assert_eq!(
             Vec::from_iter(sets.iter().map(|set| set.name())),
-            ["c-addon-extra", "c-cni", "c-csi", "c-services"]
+            [
+                "c-addon-extra",
+                "c-cni-installer",
+                "c-csi",
+                "c-csi-installer",
+                "c-services",
+                "c-services-installer"
+            ]
         );
         let stored =
             lab.kubectl(&["get", "--output=yaml", "clusters,clusterresourcesets,pveclusters"]).await?;

@@ -66,6 +66,18 @@ fn a_template_static_addresses_and_the_load_balancer_combine() {
 }
 
 #[test]
+fn what_cannot_work_on_any_proxmox_is_not_printed() {
+    for flags in [
+        "--control-plane-cores 1",
+        "--pod-cidr 10.96.0.0/16",
+        "--addresses 192.0.2.20-192.0.2.39/24 --gateway 10.0.0.1",
+    ] {
+        let output = dry_run(&format!("--endpoint 192.0.2.10 {flags}"));
+        assert!(output.status.code() == Some(1) && output.stdout.is_empty(), "{flags}: {output:?}");
+    }
+}
+
+#[test]
 fn bad_flags_are_refused_by_their_name() {
     assert!(String::from_utf8_lossy(&dry_run("").stderr).contains("give --endpoint"));
     for (flags, words) in [
@@ -75,6 +87,7 @@ fn bad_flags_are_refused_by_their_name() {
         ("--load-balancer --gateway 192.0.2.1", "give --endpoint ADDRESS/PREFIX"),
         ("--gateway 192.0.2.1", "--gateway is only for"),
         ("--services 192.0.2.0/28", "overlaps"),
+        ("--kubeconfig missing", "no usable kubeconfig"),
         ("--cni calico", "must be flannel, cilium, none"),
         ("--addon page.html", "--addon page.html: it is not a manifest"),
         ("--addon huge.yaml", "larger than the 1 MiB"),

@@ -67,9 +67,13 @@ pub(super) fn started_without_node(service: Distribution) -> Finding {
 /// The line that shows that the service was never started. Any other complaint may be harmless or be overcome by a
 /// retry, and must not cost a healthy control plane its machine.
 fn refusal(output: &[String]) -> Option<usize> {
-    let missing = regex!(r"[0-9]: (\S*/)?k0s: ((command )?not found|No such file|Permission denied|cannot execute)");
-    let refused = regex!(r"^Error: (unknown flag|invalid node config|failed to (install|load)|k0s has not been installed)");
-    let installed = output.iter().rposition(|line| line.contains("k0s is now executable")).map_or(0, |at| at + 1);
+    let missing =
+        regex!(r"[0-9]: (\S*/)?k0s: ((command )?not found|No such file|Permission denied|cannot execute)");
+    let refused = regex!(
+        r"^Error: (unknown flag|invalid node config|failed to (install|load)|k0s has not been installed)"
+    );
+    let installed =
+        output.iter().rposition(|line| line.contains("k0s is now executable")).map_or(0, |at| at + 1);
     // One such line may be a test of whether k0s is there. If it is not, `k0s install` and `k0s start` each give one.
     let not_found: Vec<_> = (installed..output.len()).filter(|at| missing.is_match(&output[*at])).collect();
     let first = not_found.first().copied().filter(|_| not_found.len() >= 2);

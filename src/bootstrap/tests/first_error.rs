@@ -64,12 +64,30 @@ fn an_error_that_passed_or_explains_nothing_is_not_blamed() {
         (PackageInstallFailed, format!("cat: /etc/motd: No such file or directory\n{absent}")),
         (CommandFailed, format!("{NO_DNS}\nSetting up kubeadm (1.34.3)\nmount: /data: can't find UUID=1")),
         (CommandFailed, format!("{NO_DNS}\nSetting up kubeadm (1.34.3)\nsh: 4: enroll: not found")),
-        (PackageInstallFailed, format!("curl: (6) Could not resolve host: stats.example.org\nSetting up jq (1.7)\n{absent}")),
-        (PackageInstallFailed, format!("Connecting to a|::1|:443... failed: Network is unreachable.\nConnecting to a|192.0.2.1|:443... connected.\n{absent}")),
-        (DownloadFailed, "curl: (7) Failed to connect to localhost\nup\ncurl: (22) The requested URL returned error: 404".into()),
+        (
+            PackageInstallFailed,
+            format!("curl: (6) Could not resolve host: stats.example.org\nSetting up jq (1.7)\n{absent}"),
+        ),
+        (
+            PackageInstallFailed,
+            format!(
+                "Connecting to a|::1|:443... failed: Network is unreachable.\nConnecting to a|192.0.2.1|:443... connected.\n{absent}"
+            ),
+        ),
+        (
+            DownloadFailed,
+            "curl: (7) Failed to connect to localhost\nup\ncurl: (22) The requested URL returned error: 404"
+                .into(),
+        ),
         (DownloadFailed, "ctr: failed to resolve reference \"example.org/tools:9\": not found".into()),
-        (CommandFailed, "rm: cannot remove '/etc/a': No such file or directory\nsh: 7: /opt/join.sh: not found".into()),
-        (KubeadmNotFound, format!("ctr: failed to resolve reference \"example.org/tools:9\": not found\n{MISSING}")),
+        (
+            CommandFailed,
+            "rm: cannot remove '/etc/a': No such file or directory\nsh: 7: /opt/join.sh: not found".into(),
+        ),
+        (
+            KubeadmNotFound,
+            format!("ctr: failed to resolve reference \"example.org/tools:9\": not found\n{MISSING}"),
+        ),
         (KubeadmNotFound, format!("mkdir: cannot create directory '/opt': File exists\n{MISSING}")),
         (
             KubeadmNotFound,
@@ -106,7 +124,10 @@ fn an_error_is_taken_off_an_unfinished_line_and_keeps_its_reason() {
     assert!(failed(&format!("{meter}\n{MISSING}")).message.starts_with("curl: (7) Failed"));
     let prompt = "*** config.toml [default=N] ? dpkg: error processing package containerd.io (--configure):\n \
                   end of file on stdin\nE: Sub-process /usr/bin/dpkg returned an error code (1)";
-    assert_eq!(failed(prompt).message, "dpkg: error processing package containerd.io (--configure): end of file on stdin");
+    assert_eq!(
+        failed(prompt).message,
+        "dpkg: error processing package containerd.io (--configure): end of file on stdin"
+    );
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn a_k0s_controller_succeeds_whatever_harmless_complaints_it_prints() {
         assert_eq!(report.warnings.len(), 1, "{report:?}");
         expect(report, Verdict::Succeeded, None, "k0s started, in a role that has no Node");
     }
-        for harmless in [
+    for harmless in [
         "rm: cannot remove '/var/lib/k0s': No such file or directory\nls: cannot access '/etc/k0s': No such file or directory",
         "runcmd: 2: k0s: not found",
         "runcmd: 2: k0s: not found\nruncmd: 3: k0s: not found\nk0s is now executable in /usr/local/bin",
@@ -46,7 +46,8 @@ fn a_k0s_controller_succeeds_whatever_harmless_complaints_it_prints() {
         let report = Fake::finished(harmless).with(File::Sentinel, "").report_on(&data(CONTROLLER), |_| {});
         expect(report, Verdict::Succeeded, None, "k0s started");
     }
-    let report = Fake::rebooted("").report_on(&data(CONTROLLER), |subject| subject.instance_id = Some("ours"));
+    let report =
+        Fake::rebooted("").report_on(&data(CONTROLLER), |subject| subject.instance_id = Some("ours"));
     expect(report, Verdict::Succeeded, None, "in an earlier boot");
 
     let ignition = json!({"ignition": {"version": "3.4.0"}, "unit": data(CONTROLLER)}).to_string();

@@ -22,6 +22,7 @@ const STORAGE_POLL: Duration = Duration::from_millis(500);
 const STORAGE_POLLS: usize = 50;
 
 /// It lasts two hours, as Proxmox's tickets do.
+#[derive(Clone)]
 pub(crate) struct Session {
     credentials: Credentials,
     client: Client,
@@ -86,6 +87,11 @@ impl Session {
     /// The administrator's login, in the form that the doctor takes. It must not be stored.
     pub fn credentials(&self) -> &Credentials {
         &self.credentials
+    }
+
+    /// Whether a CA vouches for the host's certificate, and not only its fingerprint.
+    pub fn has_authority(&self) -> bool {
+        !matches!(self.pin, Pin::Certificate(_))
     }
 
     /// What [`Self::make_token`] would make for capve. It only reads.

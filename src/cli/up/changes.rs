@@ -1,12 +1,14 @@
 //! What a second `capve up` may change, and the least that it takes. No I/O.
 
+use std::{collections::BTreeSet, mem::discriminant};
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{flags::Flags, values::Version};
+use super::{extras::Cni, flags::Flags, values::Version};
 use crate::{
     api::{MADE_FOR_LABEL, RECIPE_ANNOTATION},
-    blueprint::Blueprint,
+    blueprint::{Blueprint, Source},
 };
 
 /// What `capve up` remembers, in an annotation of the Cluster. Fields are only ever added, with defaults.
@@ -14,12 +16,14 @@ use crate::{
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Recipe {
     pub blueprint: Blueprint,
-    /// As `--cni` gave it.
-    pub cni: String,
+    pub cni: Cni,
+    /// The blueprints that some objects may still follow, while a change is being written or after one was cut short.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Blueprint>,
 }
 
 impl Recipe {
-    /// The objects in the order to write them. The Cluster is last, so its recipe is never ahead of the others.
+    /// The objects in the order to write them. The Cluster is last: it starts the work, and ends a change.
     pub fn objects(&self) -> Vec<Value> {
         let mut objects: Vec<_> =
             self.blueprint.objects().into_iter().map(|object| self.labelled(object)).collect();
@@ -38,7 +42,6 @@ impl Recipe {
     /// Refuses what would break a running cluster.
     pub fn check_change(&self, new: &Self) -> Result<(), String> {
         let (was, is) = (&self.blueprint, &new.blueprint);
-        let is_network = |cni: &str| ["flannel", "cilium"].contains(&cni);
         let fixed = [
             ("--endpoint", was.endpoint.host != is.endpoint.host),
             ("--load-balancer, or its subnet,", was.endpoint.load_balancer != is.endpoint.load_balancer),
@@ -46,18 +49,36 @@ impl Recipe {
             ("--service-cidr", was.network.services != is.network.services),
             ("--region", was.proxmox.region != is.proxmox.region),
             ("--pool", was.proxmox.resource_pool != is.proxmox.resource_pool),
-            // One URL in place of another may be a newer release of the same CNI.
-            (
-                "--cni",
-                self.cni != new.cni && self.cni != "none" && (is_network(&self.cni) || is_network(&new.cni)),
-            ),
+            ("--bridge", was.network.bridge.is_some() && was.network.bridge != is.network.bridge),
+            ("--vlan", was.network.vlan != is.network.vlan),
+            // One manifest in place of another may be a newer release of the same CNI.
+            ("--cni", self.cni != Cni::None && discriminant(&self.cni) != discriminant(&new.cni)),
         ];
+        if matches!(is.source, Source::Template(_))
+            && was.source == is.source
+            && was.kubernetes_version != is.kubernetes_version
+        {
+            return Err("Kubernetes is in the VM template, so --kubernetes-version needs a --template that has that version".into());
+        }
         match fixed.iter().find(|(_, has_changed)| *has_changed) {
             Some((flag, _)) => Err(format!(
                 "{flag} cannot change in a running cluster: leave it out, or make another cluster"
             )),
             None => Ok(()),
         }
+    }
+
+    /// Whether Cluster API replaces machines for the change. Some settings only reach machines that are made later.
+    pub fn replaces_machines(&self, new: &Self) -> bool {
+        let groups = |recipe: &Self| {
+            let is_group = |object: &Value| {
+                ["KubeadmControlPlane", "MachineDeployment"].iter().any(|kind| object["kind"] == *kind)
+            };
+            let mut groups: Vec<_> = recipe.objects().into_iter().filter(is_group).collect();
+            groups.iter_mut().for_each(|group| group["spec"]["replicas"] = Value::Null);
+            groups
+        };
+        groups(self) != groups(new)
     }
 
     /// Each setting that differs, as `path: old -> new`.
@@ -69,8 +90,11 @@ impl Recipe {
                         .for_each(|(key, value)| walk(&format!("{path}.{key}"), value, &new[key], lines));
                 }
                 _ if old == new => {}
-                // A proxy's URL may hold a password, and keys are long.
-                _ if path.contains("downloads") || path.contains("sshKeys") => {
+                // A URL may hold a password, and keys are long.
+                _ if path.contains("sshKeys")
+                    || path.contains("extraCa")
+                    || format!("{old}{new}").contains("://") =>
+                {
                     lines.push(format!("{}: changed", &path[1..]))
                 }
                 _ => lines.push(format!("{}: {old} -> {new}", &path[1..])),
@@ -96,36 +120,40 @@ pub(super) fn check_upgrade(running: &[Version], wanted: Version) -> Result<(), 
     }
 }
 
-/// The merge patch for `live` that makes the change from `old` to `new`, and keeps every other edit of a person's or an
-/// autoscaler's. A count or version that a flag names is set even if the recipe already had it.
-pub(super) fn patch(old: &Value, new: &Value, live: &Value, flags: &Flags) -> Option<Value> {
+/// The merge patch for `live` that brings it from any of the `old` objects to `new`, and keeps every other edit of a
+/// person's or an autoscaler's. A count or version that a flag names is set even if the recipe already had it.
+pub(super) fn patch(old: &[&Value], new: &Value, live: &Value, flags: &Flags) -> Option<Value> {
+    let (recipe, has_version) = (
+        format!("/metadata/annotations/{}", RECIPE_ANNOTATION.replace('/', "~1")),
+        flags.kubernetes_version.is_some(),
+    );
     let named = match new["kind"].as_str() {
-        Some("KubeadmControlPlane") => vec![
-            ("/spec/replicas", flags.control_planes.is_some()),
-            ("/spec/version", flags.kubernetes_version.is_some()),
-        ],
-        Some("MachineDeployment") => vec![
-            ("/spec/replicas", flags.workers.is_some()),
-            ("/spec/template/spec/version", flags.kubernetes_version.is_some()),
-        ],
-        _ => Vec::new(),
+        Some("KubeadmControlPlane") => {
+            vec![("/spec/replicas", flags.control_planes.is_some()), ("/spec/version", has_version)]
+        }
+        Some("MachineDeployment") => {
+            vec![("/spec/replicas", flags.workers.is_some()), ("/spec/template/spec/version", has_version)]
+        }
+        _ => vec![(recipe.as_str(), true)],
     };
-    let mut old = old.clone();
+    let mut as_found = new.clone();
     for (pointer, _) in named.into_iter().filter(|(_, is_named)| *is_named) {
-        if let Some(field) = old.pointer_mut(pointer) {
+        if let Some(field) = as_found.pointer_mut(pointer) {
             *field = live.pointer(pointer).cloned().unwrap_or_default();
         }
     }
-    difference(&old, new)
+    difference(&[old, &[&as_found]].concat(), new)
 }
 
-fn difference(old: &Value, new: &Value) -> Option<Value> {
-    let (Value::Object(before), Value::Object(after)) = (old, new) else {
-        return (old != new).then(|| new.clone());
+fn difference(old: &[&Value], new: &Value) -> Option<Value> {
+    if !new.is_object() || !old.iter().all(|old| old.is_object()) {
+        return old.iter().any(|old| *old != new).then(|| new.clone());
+    }
+    let keys = old.iter().chain([&new]).filter_map(|object| object.as_object()).flat_map(Map::keys);
+    let change = |key: &String| {
+        Some((key.clone(), difference(&Vec::from_iter(old.iter().map(|old| &old[key])), &new[key])?))
     };
-    let keys = before.keys().chain(after.keys());
-    let changed: Map<_, _> =
-        keys.filter_map(|key| Some((key.clone(), difference(&old[key], &new[key])?))).collect();
+    let changed: Map<_, _> = BTreeSet::from_iter(keys).into_iter().filter_map(change).collect();
     (!changed.is_empty()).then_some(changed.into())
 }
 
@@ -137,7 +165,7 @@ mod tests {
         let mut blueprint = Blueprint::new("c", "192.0.2.10");
         blueprint.workers.count = 2;
         edit(&mut blueprint);
-        Recipe { blueprint, cni: "flannel".into() }
+        Recipe { blueprint, ..Recipe::default() }
     }
 
     fn workers(recipe: &Recipe) -> Value {
@@ -149,22 +177,50 @@ mod tests {
         let (old, mut flags) = (workers(&recipe(|_| {})), Flags::default());
         let mut scaled_by_hand = old.clone();
         scaled_by_hand["spec"]["replicas"] = json!(7);
-        assert_eq!(patch(&old, &old, &scaled_by_hand, &flags), None);
+        assert_eq!(patch(&[&old], &old, &scaled_by_hand, &flags), None);
 
         let larger = workers(&recipe(|cluster| cluster.workers.memory_mib = 8192));
         let template = &larger["spec"]["template"]["spec"]["infrastructureRef"]["name"];
         let expected =
             json!({ "spec": { "template": { "spec": { "infrastructureRef": { "name": template } } } } });
-        assert_eq!(patch(&old, &larger, &scaled_by_hand, &flags), Some(expected));
+        assert_eq!(patch(&[&old], &larger, &scaled_by_hand, &flags), Some(expected));
+
+        // That change was cut short, and is now taken back.
+        let undone = patch(&[&old, &larger], &old, &larger, &flags).unwrap();
+        assert_eq!(
+            undone["spec"]["template"]["spec"]["infrastructureRef"]["name"],
+            old["spec"]["template"]["spec"]["infrastructureRef"]["name"]
+        );
 
         flags.workers = Some(2);
-        assert_eq!(patch(&old, &old, &scaled_by_hand, &flags), Some(json!({ "spec": { "replicas": 2 } })));
+        assert_eq!(patch(&[&old], &old, &scaled_by_hand, &flags), Some(json!({ "spec": { "replicas": 2 } })));
+    }
+
+    #[test]
+    fn the_recipe_keeps_no_url_of_a_cni() {
+        let recipe = Recipe {
+            cni: Cni::Manifest("https://example.com/a.yaml?token=hunter2".into()),
+            ..recipe(|_| {})
+        };
+        let stored = recipe.objects().pop().unwrap()["metadata"]["annotations"][RECIPE_ANNOTATION].clone();
+        let read: Recipe = serde_json::from_str(stored.as_str().unwrap()).unwrap();
+        assert_eq!(read, Recipe { cni: Cni::Manifest(String::new()), ..recipe });
+    }
+
+    #[test]
+    fn counts_and_dns_servers_replace_no_machine() {
+        let old = recipe(|_| {});
+        assert!(
+            !old.replaces_machines(&recipe(|cluster| (cluster.workers.count, cluster.network.dns_servers) =
+                (5, vec![[192, 0, 2, 1].into()])))
+        );
+        assert!(old.replaces_machines(&recipe(|cluster| cluster.workers.cores = 4)));
     }
 
     #[test]
     fn a_field_that_goes_is_patched_to_null() {
         assert_eq!(
-            difference(&json!({ "a": { "b": 1, "c": 2 } }), &json!({ "a": { "c": 2 } })),
+            difference(&[&json!({ "a": { "b": 1, "c": 2 } })], &json!({ "a": { "c": 2 } })),
             Some(json!({ "a": { "b": null } }))
         );
     }
@@ -187,9 +243,7 @@ mod tests {
         let moved = recipe(|cluster| cluster.endpoint.host = "192.0.2.11".into());
         assert!(old.check_change(&moved).unwrap_err().starts_with("--endpoint"));
         assert!(
-            old.check_change(&Recipe { cni: "cilium".into(), ..old.clone() })
-                .unwrap_err()
-                .starts_with("--cni")
+            old.check_change(&Recipe { cni: Cni::Cilium, ..old.clone() }).unwrap_err().starts_with("--cni")
         );
 
         let proxied = recipe(|cluster| {

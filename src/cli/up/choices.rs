@@ -115,10 +115,13 @@ impl Choices<'_> {
         let ranges = flags.addresses.map(|range| vec![format!("{}-{}", range.first, range.last)]);
         let ranges = ranges.or(cluster.network.addresses.take().map(|pool| pool.ranges));
         cluster.network.addresses = ranges.map(|ranges| StaticAddresses { ranges, subnet });
-        if flags.load_balancer {
+        if flags.load_balancer || cluster.endpoint.load_balancer.is_some() {
             cluster.endpoint.load_balancer = Some(subnet);
         }
-        if cluster.network.dns_servers.is_empty() {
+        let servers = &cluster.network.dns_servers;
+        if servers.is_empty()
+            || flags.dns.is_empty() && known.is_some_and(|known| *servers == [known.gateway])
+        {
             cluster.network.dns_servers = vec![subnet.gateway];
         }
         Ok(cluster)

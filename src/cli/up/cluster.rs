@@ -42,6 +42,23 @@ pub(super) async fn running_versions(store: &Store, name: &str) -> Result<Vec<Ve
     Ok(machines.iter().filter_map(|machine| machine["spec"]["version"].as_str()?.parse().ok()).collect())
 }
 
+/// The recipe with the counts that the cluster really has, where a flag is about to set them.
+pub(super) async fn with_live_counts(
+    store: &Store,
+    mut recipe: Recipe,
+    flags: &Flags,
+) -> Result<Recipe, Stop> {
+    let cluster = &mut recipe.blueprint;
+    for (kind, group, count, flag) in [
+        (CONTROL_PLANE, "control-plane", &mut cluster.control_plane.count, flags.control_planes),
+        (DEPLOYMENT, "workers", &mut cluster.workers.count, flags.workers),
+    ] {
+        let live = store.get(kind, &format!("{}-{group}", cluster.name)).await?.filter(|_| flag.is_some());
+        *count = live.and_then(|live| live["spec"]["replicas"].as_u64()?.try_into().ok()).unwrap_or(*count);
+    }
+    Ok(recipe)
+}
+
 pub(super) async fn endpoints_in_use(store: &Store) -> Vec<String> {
     // Someone who may not list every namespace only gets a poorer proposal.
     let clusters = store.within(None).list(CLUSTER, "").await.unwrap_or_default();
@@ -58,13 +75,22 @@ pub(super) async fn write(
     new: &Recipe,
     flags: &Flags,
 ) -> Result<(), Stop> {
-    let before = old.map(Recipe::objects).unwrap_or_default();
+    let blueprints: Vec<_> =
+        old.iter().flat_map(|old| old.earlier.iter().chain([&old.blueprint])).cloned().collect();
+    let before = blueprints.iter().map(|blueprint| Recipe { blueprint: blueprint.clone(), ..new.clone() });
+    let before: Vec<_> = before.flat_map(|recipe| recipe.objects()).collect();
+    // The intent is stored first, so that the next run finishes a change that is cut short.
+    if let Some(cluster) = before.last().filter(|_| old.is_some_and(|old| old.blueprint != new.blueprint)) {
+        let begun = json!(Recipe { earlier: blueprints, ..new.clone() }).to_string();
+        store.merge(cluster, &json!({ "metadata": { "annotations": { RECIPE_ANNOTATION: begun } } })).await?;
+    }
     for object in new.objects() {
         let (kind, name) = (kind_of(&object), name_of(&object));
-        let was = before.iter().find(|other| (kind_of(other), name_of(other)) == (kind, name));
-        let written = match was.zip(store.get(kind, name).await?) {
+        let was: Vec<_> =
+            before.iter().filter(|other| (kind_of(other), name_of(other)) == (kind, name)).collect();
+        let written = match store.get(kind, name).await?.filter(|_| !was.is_empty()) {
             None => store.apply(&object).await,
-            Some((was, live)) => match changes::patch(was, &object, &live, flags) {
+            Some(live) => match changes::patch(&was, &object, &live, flags) {
                 Some(patch) => store.merge(&object, &patch).await,
                 None => Ok(()),
             },

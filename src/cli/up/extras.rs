@@ -3,8 +3,10 @@
 use std::{fs::File, io::Read, net::Ipv4Addr, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ipnet::IpNet;
 use secrecy::ExposeSecret;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_saphyr::granit_parser::Parser;
 
 use super::values::{self, ServiceRange};
 use crate::{
@@ -17,12 +19,23 @@ use crate::{
 const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_ADDON_NAME: usize = 30;
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Cni {
+    #[default]
+    Flannel,
+    Cilium,
+    None,
+    /// A file or URL. A URL may hold a token, so it is not stored.
+    Manifest(#[serde(skip)] String),
+}
+
 #[derive(clap::Args, Debug)]
 #[group(skip)]
 pub(super) struct Extras {
     /// The pod network [default: flannel]
     #[arg(long, help_heading = "Add-ons", value_name = "flannel|cilium|none|FILE|URL", value_parser = cni)]
-    pub cni: Option<String>,
+    pub cni: Option<Cni>,
     /// A manifest to apply to the cluster; repeat it for more. A later one of the same file name replaces it
     #[arg(long, help_heading = "Add-ons", value_name = "FILE|URL", value_parser = values::trimmed::<String>)]
     addon: Vec<String>,
@@ -36,16 +49,16 @@ pub(super) struct Extras {
 
 impl Extras {
     /// All but the CSI plugin, which needs its token first. `cni` is `None` where the cluster keeps the one it has.
-    pub async fn addons(&self, cluster: &Blueprint, cni: Option<&str>) -> Result<Vec<Addon>, String> {
+    pub async fn addons(&self, cluster: &Blueprint, cni: Option<&Cni>) -> Result<Vec<Addon>, String> {
         let mut all = match cni {
-            None | Some("none") => Vec::new(),
-            Some("flannel") => vec![addons::flannel(cluster)],
-            Some("cilium") => vec![addons::cilium(cluster)],
-            Some(source) => vec![Addon { name: "cni".into(), manifest: manifest("--cni", source).await? }],
+            None | Some(Cni::None) => Vec::new(),
+            Some(Cni::Flannel) => vec![addons::flannel(cluster)],
+            Some(Cni::Cilium) => vec![addons::cilium(cluster)],
+            Some(Cni::Manifest(source)) => vec![Addon::new("cni", manifest("--cni", source).await?)],
         };
         if let Some(range) = &self.services {
             check_services(cluster, range)?;
-            all.push(addons::services(cluster, &range.text));
+            all.extend(addons::services(cluster, &range.text));
         }
         for source in &self.addon {
             let name = addon_name(source);
@@ -54,13 +67,13 @@ impl Extras {
                     "two --addon manifests would both be called {name}: rename one of the files"
                 ));
             }
-            all.push(Addon { name, manifest: manifest("--addon", source).await? });
+            all.push(Addon::new(&name, manifest("--addon", source).await?));
         }
         Ok(all)
     }
 }
 
-pub(super) fn csi_addon(cluster: &Blueprint, token: &Token, storage: &str) -> Addon {
+pub(super) fn csi_addons(cluster: &Blueprint, token: &Token, storage: &str) -> [Addon; 2] {
     let ca = token.ca.as_ref().and_then(|ca| String::from_utf8(BASE64_STANDARD.decode(ca).ok()?).ok());
     addons::csi(
         cluster,
@@ -68,11 +81,12 @@ pub(super) fn csi_addon(cluster: &Blueprint, token: &Token, storage: &str) -> Ad
     )
 }
 
-fn cni(text: &str) -> Result<String, &'static str> {
-    let (text, name) = (text.trim(), text.trim().to_lowercase());
-    match name.as_str() {
-        "flannel" | "cilium" | "none" => Ok(name),
-        _ if text.contains(['/', '.']) => Ok(text.into()),
+fn cni(text: &str) -> Result<Cni, &'static str> {
+    match text.trim().to_lowercase().as_str() {
+        "flannel" => Ok(Cni::Flannel),
+        "cilium" => Ok(Cni::Cilium),
+        "none" => Ok(Cni::None),
+        _ if text.contains(['/', '.']) => Ok(Cni::Manifest(text.trim().into())),
         _ => Err("must be flannel, cilium, none, or the file or URL of a manifest"),
     }
 }
@@ -88,7 +102,12 @@ fn check_services(cluster: &Blueprint, range: &ServiceRange) -> Result<(), Strin
     let overlaps = |(first, last): &(Ipv4Addr, Ipv4Addr)| {
         first <= range.addresses.end() && range.addresses.start() <= last
     };
-    match machines.chain(endpoint).find(overlaps) {
+    let inner =
+        [cluster.network.pods, cluster.network.services].into_iter().filter_map(|range| match range {
+            IpNet::V4(range) => Some((range.network(), range.broadcast())),
+            IpNet::V6(_) => None,
+        });
+    match machines.chain(endpoint).chain(inner).find(overlaps) {
         Some((first, _)) => Err(format!(
             "--services {} overlaps the cluster's own addresses, at {first}: choose another range",
             range.text
@@ -99,14 +118,7 @@ fn check_services(cluster: &Blueprint, range: &ServiceRange) -> Result<(), Strin
 
 /// A name from the file's own, so that a newer version of it replaces the older.
 fn addon_name(source: &str) -> String {
-    let file = source
-        .split(['?', '#'])
-        .next()
-        .unwrap_or(source)
-        .rsplit(['/', '\\'])
-        .next()
-        .unwrap_or(source)
-        .to_lowercase();
+    let file = values::file_name(source).to_lowercase();
     let stem = file.rsplit_once('.').map_or(&*file, |(stem, _)| stem);
     let words: Vec<_> =
         stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
@@ -150,9 +162,10 @@ async fn manifest(flag: &str, source: &str) -> Result<String, String> {
             );
         }
         let text = String::from_utf8(bytes)?.trim_start_matches('\u{feff}').to_owned();
-        let objects = serde_saphyr::from_multiple::<Value>(&text).unwrap_or_default();
-        let is_object = |object: &Value| object["apiVersion"].is_string() && object["kind"].is_string();
-        if objects.is_empty() || !objects.iter().all(is_object) {
+        if let Some(error) = Parser::new_from_str(&text).find_map(Result::err) {
+            return Err(format!("it is not YAML: line {}: {}", error.marker().line(), error.info()).into());
+        }
+        if !text.contains("apiVersion") {
             return Err("it is not a manifest: YAML documents that each have an apiVersion and a kind".into());
         }
         Ok(text)
@@ -160,8 +173,7 @@ async fn manifest(flag: &str, source: &str) -> Result<String, String> {
     read().await.map_err(|error| {
         let causes: Vec<_> =
             std::iter::successors(Some(&*error), |error| error.source()).map(ToString::to_string).collect();
-        let file = source.split(['?', '#']).next().unwrap_or_default().rsplit('/').next().unwrap_or_default();
-        format!("{flag} {file}: {}", causes.join(": "))
+        format!("{flag} {}: {}", values::file_name(source), causes.join(": "))
     })
 }
 

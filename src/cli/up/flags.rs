@@ -19,7 +19,7 @@ pub(super) struct Flags {
     /// The number of workers; with 0 the control plane takes the workloads [default: 2]
     #[arg(long, help_heading = "Machines", value_name = "N", value_parser = trimmed::<u32>)]
     pub workers: Option<u32>,
-    /// Such as v1.34.3. An upgrade goes one minor version at a time
+    /// Such as v1.34.3; with --template, the one in it. An upgrade goes one minor version at a time
     #[arg(long, help_heading = "Machines", value_name = "VERSION")]
     pub kubernetes_version: Option<Version>,
     /// [default: 2]
@@ -67,7 +67,7 @@ pub(super) struct Flags {
     pub gateway: Option<Ipv4Addr>,
     /// DNS servers [default: those from DHCP, or else the gateway]
     #[arg(long, help_heading = "Network", value_name = "ADDRESS,...", value_delimiter = ',', value_parser = values::address)]
-    dns: Vec<Ipv4Addr>,
+    pub dns: Vec<Ipv4Addr>,
     /// The bridge or VNet [default: the VM template's, or the one with the hosts' gateway]
     #[arg(long, help_heading = "Network", value_name = "NAME", value_parser = trimmed::<String>)]
     bridge: Option<String>,

@@ -3,6 +3,7 @@
 use std::{io::Write, path::Path, time::Duration};
 
 use jiff::Timestamp;
+use kube::config::Kubeconfig;
 use tempfile::NamedTempFile;
 
 use super::rollout::{End, Groups, Rollout};
@@ -49,6 +50,23 @@ async fn groups(store: &Store, name: &str) -> Result<Groups, Stop> {
         store.list(MACHINE_SET, &label)
     )?;
     Ok(Groups { owners: plane.into_iter().chain(deployments).collect(), sets })
+}
+
+/// The one context in the kubeconfig that Cluster API makes for a cluster.
+pub(super) fn admin_context(name: &str) -> String {
+    format!("{name}-admin@{name}")
+}
+
+/// Refuses to replace a file that is anything but an earlier kubeconfig of this cluster.
+pub(super) fn check_kubeconfig_path(name: &str, path: &Path) -> Result<(), String> {
+    let is_ours = |file: Kubeconfig| file.contexts.iter().all(|context| context.name == admin_context(name));
+    match !path.exists() || Kubeconfig::read_from(path).is_ok_and(is_ours) {
+        true => Ok(()),
+        false => Err(format!(
+            "{} exists, and is not this cluster's kubeconfig: name another with --write-kubeconfig",
+            path.display()
+        )),
+    }
 }
 
 /// Says whether the cluster has a kubeconfig yet. The file is whole or absent, and only its owner can read it.

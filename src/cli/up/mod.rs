@@ -9,25 +9,35 @@ mod extras;
 mod flags;
 mod follow;
 mod plan;
+mod planning;
 mod provider;
 mod rollout;
 mod survey;
 mod token;
 mod values;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
 
 use self::{
-    changes::Recipe, choices::Choices, extras::Extras, flags::Flags, plan::Plan, provider::Missing,
-    rollout::End, survey::Survey, token::Access,
+    changes::Recipe,
+    extras::{Cni, Extras},
+    flags::Flags,
+    plan::Plan,
+    rollout::End,
+    survey::Survey,
+    token::Access,
 };
 use super::{
-    access::{self, Session},
+    access,
     ask::{Ask, Stop, say},
     management::{self, Management},
-    store::{SECRET, Store},
+    store::Store,
 };
-use crate::{addons::Addon, api::units::Span, doctor, proxmox::Client};
+use crate::{api::units::Span, proxmox::privileges::quote};
 
 /// Make a cluster, or change it, and follow it until its Nodes are Ready
 #[derive(clap::Args)]
@@ -78,18 +88,35 @@ impl Args {
     }
 
     async fn print_objects(&self, ask: Ask) -> Result<ExitCode, Stop> {
-        // A cluster that exists is printed as it is, with the flags' changes.
-        let store = self.management.connect().await.ok().map(Store::new);
-        let reachable = match &store {
-            Some(store) if management::ask(store.client.apiserver_version()).await.is_ok() => Some(store),
-            _ => None,
+        let store = self.management.connect().await.map(Store::new);
+        let namespace = store
+            .as_ref()
+            .map_or(self.management.namespace(), |store| Ok(store.client.default_namespace()))?
+            .to_owned();
+        let reached = async {
+            let store = store?;
+            management::ask(store.client.apiserver_version()).await.map(|_| store)
         };
-        let old = self.stored_recipe(reachable).await?;
-        let new = self.recipe(store.as_ref(), old.as_ref(), &Survey::default(), ask).await?;
-        let addons = self.extras.addons(&new.blueprint, Some(&new.cni)).await?;
+        let store = match reached.await {
+            Err(error) if self.management.is_chosen() => return Err(error.into()),
+            store => store.ok(),
+        };
+        let old = self.stored_recipe(store.as_ref()).await?;
+        let new = self.recipe(store.as_ref(), &namespace, old.as_ref(), &Survey::default(), ask).await?;
+        if !planning::is_feasible(&new, None, None, false).await? {
+            return Ok(ExitCode::FAILURE);
+        }
+        say(match (&store, &old) {
+            (None, _) => "No management cluster is at hand, so these are the objects of a new cluster.",
+            (Some(_), None) => "These are the objects of a new cluster.",
+            (Some(_), Some(_)) => {
+                "These are the objects of the cluster that exists, without its earlier add-ons and edits by hand."
+            }
+        });
         if self.extras.csi {
             say("The CSI plugin is left out, since a dry run makes no token for it.");
         }
+        let addons = self.addons(old.as_ref(), &new).await?;
         let addons =
             addons.iter().flat_map(|addon| addon.objects(&new.blueprint)).map(|object| new.labelled(object));
         let objects: Vec<_> = addons.chain(new.objects()).collect();
@@ -97,11 +124,33 @@ impl Args {
     }
 
     async fn up(&self, ask: Ask) -> Result<ExitCode, Stop> {
+        let kubeconfig =
+            self.write_kubeconfig.clone().unwrap_or_else(|| format!("{}.kubeconfig", self.name).into());
+        follow::check_kubeconfig_path(&self.name, &kubeconfig)?;
         let store = self.management_cluster(ask).await?;
         let old = self.stored_recipe(store.as_ref()).await?;
-        let access = Access::find(store.as_ref(), &self.name, old.is_some(), &self.login, ask).await?;
-        let (plan, csi_session) = self.plan(store.as_ref(), old, &access, ask).await?;
-        if !is_feasible(&plan, &access).await? {
+        if old.is_none() && self.management.context() == Some(follow::admin_context(&self.name)) {
+            return Err(format!("the kubeconfig is that of {} itself: give the management cluster's, with --kubeconfig or KUBECONFIG", self.name).into());
+        }
+        let access = Access::find(
+            store.as_ref(),
+            &self.name,
+            old.as_ref().map(|old| &old.blueprint),
+            &self.login,
+            ask,
+        )
+        .await?;
+        let plan = self.plan(store.as_ref(), old, &access, ask).await?;
+        let is_unchanged = plan.old.as_ref().is_some_and(|old| old.blueprint == plan.new.blueprint);
+        if !is_unchanged
+            && !planning::is_feasible(
+                &plan.new,
+                access.credentials(),
+                plan.token.as_ref(),
+                plan.old.is_some(),
+            )
+            .await?
+        {
             return Ok(ExitCode::FAILURE);
         }
         say(format_args!("\n{plan}"));
@@ -115,136 +164,25 @@ impl Args {
                 Store::new(self.management.connect().await?)
             }
         };
-        self.carry_out(&store, &plan, &access, csi_session.as_ref()).await?;
-        self.follow(&store, &plan.new).await
+        self.carry_out(&store, &plan, &access).await?;
+        self.follow(&store, &plan.new, &kubeconfig).await
     }
 
     /// `None` if kind is to make one.
     async fn management_cluster(&self, ask: Ask) -> Result<Option<Store>, Stop> {
         const OFFER: &str = "There is no kubeconfig. Run Cluster API in a kind cluster on this computer?";
-        match self.management.connect().await {
-            Ok(client) => Ok(Some(Store::new(client))),
-            Err(error @ management::Error::NoKubeconfig(_)) => {
-                match self.kind || ask.is_interactive() && ask.confirm(OFFER, true)? {
-                    true => Ok(None),
-                    false => Err(format!("{error}, or have kind make one with --kind").into()),
-                }
+        match (self.management.connect().await, self.management.context()) {
+            (_, Some(context)) if self.kind && context != format!("kind-{}", provider::KIND_CLUSTER) => {
+                Err(format!("--kind is for when there is no kubeconfig, and the context {context} is current: leave it out, or give a new --kubeconfig").into())
             }
-            Err(error) => Err(error.into()),
+            (Ok(client), _) => Ok(Some(Store::new(client))),
+            (Err(_), None) if self.kind || ask.is_interactive() && ask.confirm(OFFER, true)? => Ok(None),
+            (Err(error), None) => Err(format!("{error}, or have kind make one with --kind").into()),
+            (Err(error), Some(_)) => Err(error.into()),
         }
     }
 
-    async fn stored_recipe(&self, store: Option<&Store>) -> Result<Option<Recipe>, Stop> {
-        match store {
-            Some(store) => cluster::stored_recipe(store, &self.name).await,
-            None => Ok(None),
-        }
-    }
-
-    async fn recipe(
-        &self,
-        store: Option<&Store>,
-        old: Option<&Recipe>,
-        survey: &Survey,
-        ask: Ask,
-    ) -> Result<Recipe, Stop> {
-        let choices = Choices { flags: &self.flags, survey, ask };
-        let cni = self.extras.cni.clone().or(old.map(|old| old.cni.clone())).unwrap_or("flannel".into());
-        let mut blueprint = match old {
-            Some(old) => choices.changed_cluster(&old.blueprint)?,
-            None => {
-                let namespace =
-                    store.map_or(self.management.namespace(), |store| store.client.default_namespace());
-                choices.new_cluster(&self.name, namespace).await?
-            }
-        };
-        blueprint.kube_vip.services |= self.extras.services.is_some();
-        let new = Recipe { blueprint, cni };
-        if let Some((old, store)) = old.zip(store) {
-            old.check_change(&new)?;
-            if let Some(wanted) = self.flags.kubernetes_version {
-                changes::check_upgrade(&cluster::running_versions(store, &self.name).await?, wanted)?;
-            }
-        }
-        Ok(new)
-    }
-
-    /// Only reads. Beside the plan it gives the login that the CSI plugin's token needs, if `access` is none.
-    async fn plan(
-        &self,
-        store: Option<&Store>,
-        old: Option<Recipe>,
-        access: &Access,
-        ask: Ask,
-    ) -> Result<(Plan, Option<Session>), Stop> {
-        let survey = match (&old, store) {
-            (Some(_), _) => Survey::default(),
-            (None, store) => {
-                let taken = match store {
-                    Some(store) => cluster::endpoints_in_use(store).await,
-                    None => Vec::new(),
-                };
-                Survey::read(
-                    &Client::connect(access.credentials().clone())?,
-                    &self.flags.allowed_hosts,
-                    taken,
-                )
-                .await?
-            }
-        };
-        let mut new = self.recipe(store, old.as_ref(), &survey, ask).await?;
-        if old.is_none() {
-            new.blueprint.proxmox.credentials_secret = Some(token::secret_name(&self.name));
-        }
-        let cluster = &new.blueprint;
-        // An installer must not run twice, but a manifest that is named again may be a newer one.
-        let is_fetched = self.extras.cni.is_some() && new.cni.contains(['/', '.']);
-        let installs_cni = old.as_ref().is_none_or(|old| old.cni != new.cni || is_fetched);
-        let addons = self.extras.addons(cluster, installs_cni.then_some(&new.cni)).await?;
-
-        let has_csi = match store.filter(|_| self.extras.csi) {
-            Some(store) => store.get(SECRET, &Addon::object_name(&self.name, "csi")).await?.is_some(),
-            None => false,
-        };
-        let (mut csi, mut csi_session) = (None, None);
-        if self.extras.csi && !has_csi {
-            let storage = cluster
-                .proxmox
-                .storage
-                .clone()
-                .ok_or("--csi needs a storage for its volumes: give --storage".to_owned())?;
-            let session = match access {
-                Access::Password(session) => session,
-                _ => csi_session.insert(self.login.log_in(ask).await?),
-            };
-            csi = Some((
-                session.plan_csi(&self.name, &storage, cluster.proxmox.resource_pool.as_deref()).await?,
-                storage,
-            ));
-        }
-        let plan = Plan {
-            management: match store {
-                Some(_) => self.management.describe().await,
-                None => format!("a new kind cluster called {}", provider::KIND_CLUSTER),
-            },
-            missing: Missing::find(store, cluster.network.addresses.is_some(), self.image.as_deref(), ask)
-                .await?,
-            token: access.plan(cluster).await?,
-            csi,
-            old,
-            new,
-            addons,
-        };
-        Ok((plan, csi_session))
-    }
-
-    async fn carry_out(
-        &self,
-        store: &Store,
-        plan: &Plan,
-        access: &Access,
-        csi_session: Option<&Session>,
-    ) -> Result<(), Stop> {
+    async fn carry_out(&self, store: &Store, plan: &Plan, access: &Access) -> Result<(), Stop> {
         let (recipe, cluster) = (&plan.new, &plan.new.blueprint);
         plan.missing.install(&self.management)?;
         cluster::ensure_namespace(store).await?;
@@ -252,28 +190,30 @@ impl Args {
         if let Some(secret) = access.secret(cluster, plan.token.as_ref()).await? {
             store.apply(&recipe.labelled(secret)).await?;
         }
-        let mut objects: Vec<_> = plan.addons.iter().flat_map(|addon| addon.objects(cluster)).collect();
-        let session = if let Access::Password(session) = access { Some(session) } else { csi_session };
-        if let Some(((wanted, storage), session)) = plan.csi.as_ref().zip(session) {
-            let token = session.make_token(wanted).await?;
-            let [secret, set] = extras::csi_addon(cluster, &token, storage).objects(cluster);
-            // The Secret is the sign that this is done, so it comes last.
-            objects.splice(..0, [set, token::with_own_token(secret, &token)]);
-        }
-        for object in objects {
+        for object in plan.addons.iter().flat_map(|addon| addon.objects(cluster)) {
             store.apply(&recipe.labelled(object)).await?;
+        }
+        if let Some(csi) = &plan.csi {
+            let token = csi.session.make_token(&csi.token).await?;
+            let [installer, config] = extras::csi_addons(cluster, &token, &csi.storage);
+            let [secret, set] = config.objects(cluster);
+            // The Secret with the token is the sign that this is done, so it comes last.
+            for object in
+                installer.objects(cluster).into_iter().chain([set, token::with_own_token(secret, &token)])
+            {
+                store.apply(&recipe.labelled(object)).await?;
+            }
         }
         cluster::write(store, plan.old.as_ref(), recipe, &self.flags).await
     }
 
-    async fn follow(&self, store: &Store, recipe: &Recipe) -> Result<ExitCode, Stop> {
-        let (name, has_cni) = (&self.name, recipe.cni != "none");
+    async fn follow(&self, store: &Store, recipe: &Recipe, kubeconfig: &Path) -> Result<ExitCode, Stop> {
+        let (name, has_cni) = (&self.name, recipe.cni != Cni::None);
         say(format_args!(
-            "\nThe cluster goes on by itself from here. After Ctrl-C, `capve up {name}` follows it again.\n"
+            "The cluster goes on by itself from here. After Ctrl-C, `capve up {name}` follows it again.\n"
         ));
         let end = follow::until_ready(store, name, has_cni, self.timeout).await?;
-        let path = self.write_kubeconfig.clone().unwrap_or_else(|| format!("{name}.kubeconfig").into());
-        let has_kubeconfig = follow::write_kubeconfig(store, name, &path).await?;
+        let has_kubeconfig = follow::write_kubeconfig(store, name, kubeconfig).await?;
         let (news, code) = match end {
             End::Ready => {
                 cluster::prune_templates(store, name).await?;
@@ -290,29 +230,8 @@ impl Args {
         };
         say(format_args!("\n{news}"));
         if has_kubeconfig {
-            say(format_args!(
-                "  export KUBECONFIG={}",
-                crate::proxmox::privileges::quote(&path.to_string_lossy())
-            ));
+            say(format_args!("  kubectl --kubeconfig {} get nodes", quote(&kubeconfig.to_string_lossy())));
         }
         Ok(code)
     }
-}
-
-/// Runs the doctor on what is planned, and prints what it objects to.
-async fn is_feasible(plan: &Plan, access: &Access) -> Result<bool, Stop> {
-    if plan.old.as_ref() == Some(&plan.new) {
-        return Ok(true);
-    }
-    // The doctor is not to miss the Secret and the resource pool that come with the token.
-    let mut cluster = plan.new.blueprint.clone();
-    cluster.proxmox.credentials_secret = None;
-    cluster.proxmox.resource_pool.take_if(|_| plan.token.is_some());
-    let new_storage = plan.token.as_ref().and_then(|token| Some(token.storage.as_ref()?.name));
-    let foreseen = doctor::Foreseen { new_storage, is_running: plan.old.is_some() };
-    let report = doctor::examine_plan(access.credentials(), &cluster.objects(), &foreseen).await?;
-    if !report.findings.is_empty() {
-        say(format_args!("\n{report}"));
-    }
-    Ok(report.ok)
 }

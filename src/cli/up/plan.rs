@@ -2,45 +2,52 @@
 
 use std::fmt;
 
-use super::{changes::Recipe, provider::Missing};
+use super::{changes::Recipe, extras::Cni, provider::Missing, values::file_name};
 use crate::{
     addons::Addon,
     api::units::{MIB, show_size},
     blueprint::{Blueprint, Group, Source},
-    cli::access,
+    cli::access::{self, Session},
 };
 
 pub(super) struct Plan {
-    /// The management cluster, in words.
-    pub management: String,
+    /// The management cluster and Proxmox, in words.
+    pub places: String,
     pub missing: Missing,
     /// What is to be made in Proxmox for the cluster's token.
     pub token: Option<access::Plan>,
-    /// The same for the CSI plugin's, and the storage for its volumes.
-    pub csi: Option<(access::Plan, String)>,
+    pub csi: Option<CsiPlan>,
     /// `None` for a new cluster.
     pub old: Option<Recipe>,
     pub new: Recipe,
+    /// For a cluster that exists, each setting that changes.
+    pub differences: Vec<String>,
     pub addons: Vec<Addon>,
+}
+
+pub(super) struct CsiPlan {
+    pub session: Session,
+    pub token: access::Plan,
+    pub storage: String,
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cluster = &self.new.blueprint;
-        let tokens = self.token.iter().chain(self.csi.as_ref().map(|(plan, _)| plan));
-        let addons = self.addons.iter().map(|addon| match addon.name.as_str() {
-            "cni" => format!(
-                "the CNI {}",
-                self.new.cni.split('?').next().unwrap_or_default().rsplit('/').next().unwrap_or_default()
-            ),
-            "services" => "addresses for LoadBalancer Services".into(),
-            name => name.into(),
+        let tokens = self.token.iter().chain(self.csi.as_ref().map(|csi| &csi.token));
+        let addons = self.addons.iter().filter_map(|addon| match (addon.name.as_str(), &self.new.cni) {
+            ("cni", Cni::Manifest(source)) => Some(format!("the CNI in {}", file_name(source))),
+            ("cni-installer", named) => Some(format!("the CNI {named:?}")),
+            ("services", _) => Some("addresses for LoadBalancer Services".into()),
+            ("services-installer", _) => None,
+            (name, _) => Some(name.into()),
         });
         let csi =
-            self.csi.iter().map(|(_, storage)| format!("the Proxmox CSI plugin, with volumes on {storage}"));
-        let (verb, settings) = match &self.old {
-            None => ("Make", describe(cluster)),
-            Some(old) => ("Change", old.differences(&self.new)),
+            self.csi.iter().map(|csi| format!("the Proxmox CSI plugin, with volumes on {}", csi.storage));
+        let (verb, settings) = if self.old.is_some() {
+            ("Change", self.differences.clone())
+        } else {
+            ("Make", describe(cluster))
         };
         let sections = [
             ("Install with clusterctl".to_owned(), self.missing.names()),
@@ -48,26 +55,23 @@ impl fmt::Display for Plan {
             (format!("{verb} the cluster {}/{}", cluster.namespace, cluster.name), settings),
             ("Put into it".into(), addons.chain(csi).collect()),
         ];
-        writeln!(f, "The management cluster is {}.", self.management)?;
+        writeln!(f, "{}", self.places)?;
         for (title, lines) in sections.iter().filter(|(_, lines)| !lines.is_empty()) {
             writeln!(f, "{title}:")?;
             lines.iter().try_for_each(|line| writeln!(f, "  - {line}"))?;
         }
-        if self.old.as_ref().is_some_and(|old| replaces_machines(&old.blueprint, cluster)) {
-            writeln!(f, "Machines that this changes are replaced, one at a time.")?;
+        match &self.old {
+            Some(old) if old.replaces_machines(&self.new) => {
+                writeln!(f, "Machines that this changes are replaced, one at a time.")
+            }
+            Some(_) if self.differences.is_empty() => writeln!(f, "The cluster's settings stay as they are."),
+            Some(_) => writeln!(
+                f,
+                "No machine is replaced: those that exist keep the settings that they were made with."
+            ),
+            None => Ok(()),
         }
-        Ok(())
     }
-}
-
-fn replaces_machines(old: &Blueprint, new: &Blueprint) -> bool {
-    let mut scaled = old.clone();
-    scaled.control_plane.count = new.control_plane.count;
-    // The control plane's taint depends on whether there are workers.
-    if (old.workers.count == 0) == (new.workers.count == 0) {
-        scaled.workers.count = new.workers.count;
-    }
-    scaled != *new
 }
 
 fn describe(cluster: &Blueprint) -> Vec<String> {
@@ -82,7 +86,7 @@ fn describe(cluster: &Blueprint) -> Vec<String> {
         )
     };
     let source = match &cluster.source {
-        Source::Image { url, .. } => format!("installed on {}", url.rsplit('/').next().unwrap_or(url)),
+        Source::Image { url, .. } => format!("installed on {}", file_name(url)),
         Source::Template(template) => {
             let name = template
                 .name

@@ -8,15 +8,12 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
-use crate::{
-    api::GROUP,
-    cli::{
-        ask::{Ask, Stop},
-        management::Management,
-        store::Store,
-    },
+use crate::cli::{
+    ask::{Ask, Stop},
+    management::{self, Management},
+    store::{Kind, Store, name_of},
 };
 
 macro_rules! repository_files {
@@ -44,11 +41,41 @@ pub(super) const KIND_CLUSTER: &str = "capve";
 /// The providers that the management cluster lacks.
 #[derive(Debug, PartialEq)]
 pub(super) struct Missing {
-    core: bool,
-    /// With the manager's image.
-    capve: Option<String>,
-    ipam: bool,
+    /// Each one's name for a person, and the flag with which clusterctl installs it.
+    providers: Vec<(String, &'static str)>,
+    image: String,
 }
+
+/// A provider's name for a person and for clusterctl, one of its CRDs, and the flag that installs it.
+type Provider = (&'static str, &'static str, &'static str, &'static str);
+
+const CORE: Provider = ("Cluster API", "cluster-api", "clusters.cluster.x-k8s.io", "--core=cluster-api");
+const NEEDED: [Provider; 3] = [
+    CORE,
+    (
+        "its kubeadm bootstrap provider",
+        "bootstrap-kubeadm",
+        "kubeadmconfigs.bootstrap.cluster.x-k8s.io",
+        "--bootstrap=kubeadm",
+    ),
+    (
+        "its kubeadm control-plane provider",
+        "control-plane-kubeadm",
+        "kubeadmcontrolplanes.controlplane.cluster.x-k8s.io",
+        "--control-plane=kubeadm",
+    ),
+];
+const CAPVE: Provider =
+    ("capve", "infrastructure-pve", "pvemachines.infrastructure.cluster.x-k8s.io", "--infrastructure=pve");
+const IPAM: Provider = (
+    "the in-cluster IPAM provider",
+    "ipam-in-cluster",
+    "inclusterippools.ipam.cluster.x-k8s.io",
+    "--ipam=in-cluster",
+);
+const CRD: Kind<'_> = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+/// clusterctl's record of a provider, which it writes once all of that provider is made.
+const RECORD: Kind<'_> = ("clusterctl.cluster.x-k8s.io/v1alpha3", "Provider");
 
 impl Missing {
     /// Without a `store`, all of them.
@@ -58,52 +85,30 @@ impl Missing {
         image: Option<&str>,
         ask: Ask,
     ) -> Result<Self, Stop> {
-        let lacks = async |name: &str| -> Result<bool, Stop> {
-            let Some(store) = store else { return Ok(true) };
-            let kinds = store.client.list_api_groups().await.map_err(crate::cli::management::Error::from)?;
-            let (plural, group) = name.split_once('.').unwrap_or_default();
-            let versions =
-                kinds.groups.iter().filter(|found| found.name == group).flat_map(|found| &found.versions);
-            for version in versions {
-                let served = store.client.list_api_group_resources(&version.group_version).await;
-                if served.is_ok_and(|served| served.resources.iter().any(|resource| resource.name == plural))
-                {
-                    return Ok(false);
-                }
+        let mut wanted: Vec<_> =
+            NEEDED.into_iter().chain([CAPVE]).chain(needs_ipam.then_some(IPAM)).collect();
+        if let Some(store) = store {
+            wanted = lacking(&store.within(None), wanted).await?;
+        }
+        let image = match image.or(RELEASED_IMAGE) {
+            _ if !wanted.contains(&CAPVE) => String::new(),
+            Some(image) => image.to_owned(),
+            None => {
+                ask.text("The image of capve's manager, from `make image`:", "--image", None, image_name)?
             }
-            Ok(true)
         };
-        let core = lacks("clusters.cluster.x-k8s.io").await?;
-        let ipam = needs_ipam && lacks("inclusterippools.ipam.cluster.x-k8s.io").await?;
-        let capve = match image.or(RELEASED_IMAGE) {
-            _ if !lacks(&format!("pvemachines.{GROUP}")).await? => None,
-            Some(image) => Some(image.to_owned()),
-            None => Some(ask.text(
-                "The image of capve's manager, from `make image`:",
-                "--image",
-                None,
-                image_name,
-            )?),
-        };
-        let missing = Self { core, capve, ipam };
-        if !missing.names().is_empty() {
-            // clusterctl would install a second Cluster API over one that it has no record of.
-            if !core && lacks("providers.clusterctl.cluster.x-k8s.io").await? {
-                let names = missing.names().join(" and ");
-                return Err(format!("clusterctl did not install Cluster API here, so install {names} in the way that it was, and run this again").into());
-            }
+        if !wanted.is_empty() {
             run(Command::new("clusterctl").arg("--help").stdout(Stdio::null()))?;
         }
-        Ok(missing)
+        let named = |provider: Provider| match provider {
+            CAPVE => (format!("capve {VERSION} ({image})"), provider.3),
+            (name, .., flag) => (name.to_owned(), flag),
+        };
+        Ok(Self { providers: wanted.into_iter().map(named).collect(), image })
     }
 
     pub fn names(&self) -> Vec<String> {
-        let core = self.core.then(|| "Cluster API".to_owned());
-        let capve = self.capve.as_ref().map(|image| format!("capve {VERSION} ({image})"));
-        [core, capve, self.ipam.then(|| "the in-cluster IPAM provider".into())]
-            .into_iter()
-            .flatten()
-            .collect()
+        self.providers.iter().map(|(name, _)| name.clone()).collect()
     }
 
     pub fn install(&self, management: &Management) -> Result<(), Stop> {
@@ -115,25 +120,19 @@ impl Missing {
             .write_repository(folder.path())
             .map_err(|error| format!("cannot write clusterctl's files: {error}"))?;
         let mut init = Command::new("clusterctl");
-        init.arg("init").arg("--config").arg(config).args(management.clusterctl_flags());
-        init.args(self.capve.iter().map(|_| "--infrastructure=pve"))
-            .args(self.ipam.then_some("--ipam=in-cluster"));
-        // Each cluster gets a Secret of its own, so neither token nor password belongs in the install.
-        for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("PROXMOX_")) {
-            init.env_remove(name);
-        }
+        init.arg("init").arg("--config").arg(config.path()).args(management.clusterctl_flags());
+        init.args(self.providers.iter().map(|(_, flag)| flag));
         // All that it prints there is advice to generate a cluster by hand.
         run(init.stdout(Stdio::null()))
     }
 
     /// Writes the release as a provider repository. Gives a copy of the user's clusterctl.yaml that names it.
-    fn write_repository(&self, folder: &Path) -> Result<PathBuf, Box<dyn std::error::Error>> {
+    fn write_repository(&self, folder: &Path) -> Result<NamedTempFile, Box<dyn std::error::Error>> {
         let release = folder.join("infrastructure-pve").join(VERSION);
-        let (components, config_file) =
-            (release.join("infrastructure-components.yaml"), folder.join("clusterctl.yaml"));
+        let components = release.join("infrastructure-components.yaml");
         fs::create_dir_all(&release)?;
         fs::write(release.join("metadata.yaml"), METADATA[0])?;
-        let image = format!("image: {}", json!(self.capve.as_deref().unwrap_or_default()));
+        let image = format!("image: {}", json!(self.image));
         fs::write(&components, COMPONENTS.join("\n---\n").replace("image: CAPVE_IMAGE", &image))?;
 
         let mut config = users_config()?;
@@ -141,8 +140,34 @@ impl Missing {
         providers.retain(|provider| provider["name"] != "pve");
         providers.push(json!({ "name": "pve", "type": "InfrastructureProvider", "url": components }));
         config["providers"] = providers.into();
-        fs::write(&config_file, config.to_string())?;
-        Ok(config_file)
+        // Only its owner can read this file, which may hold the user's tokens.
+        let file = NamedTempFile::with_suffix_in(".yaml", folder)?;
+        fs::write(&file, config.to_string())?;
+        Ok(file)
+    }
+}
+
+async fn lacking(cluster: &Store, wanted: Vec<Provider>) -> Result<Vec<Provider>, Stop> {
+    let has_clusterctl = match cluster.get(CRD, "providers.clusterctl.cluster.x-k8s.io").await {
+        // Someone who may not read CRDs could install none either.
+        Err(management::Error::Refused(status)) if status.code == 403 => return Ok(Vec::new()),
+        found => found?.is_some(),
+    };
+    let (records, mut lacking) = (cluster.list(RECORD, "").await?, Vec::new());
+    for provider @ (_, id, crd, _) in wanted {
+        let is_half_made = |crd: Value| {
+            has_clusterctl
+                && crd["metadata"]["labels"]["cluster.x-k8s.io/provider"] == id
+                && records.iter().all(|record| name_of(record) != id)
+        };
+        lacking.extend(cluster.get(CRD, crd).await?.is_none_or(is_half_made).then_some(provider));
+    }
+    // clusterctl would install a second Cluster API over one that it has no record of.
+    match lacking.first() {
+        Some((name, ..)) if !has_clusterctl && !lacking.contains(&CORE) => {
+            Err(format!("clusterctl did not install Cluster API here, so install {name} in the way that it was, and run this again").into())
+        }
+        _ => Ok(lacking),
     }
 }
 
@@ -183,6 +208,10 @@ pub(super) fn start_kind(management: &Management) -> Result<(), Stop> {
 
 fn run(command: &mut Command) -> Result<(), Stop> {
     let program = command.get_program().to_string_lossy().into_owned();
+    // Each cluster gets a Secret of its own, so no other program needs a token or the password.
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("PROXMOX_")) {
+        command.env_remove(name);
+    }
     match command.stdin(Stdio::null()).status() {
         Ok(status) if status.success() => Ok(()),
         Ok(status) => {

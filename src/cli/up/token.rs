@@ -15,6 +15,8 @@ use crate::{
 };
 
 pub(super) enum Access {
+    /// The cluster uses the token that capve was installed with, which this user may be unable to read.
+    Installed,
     /// The cluster's Secret has a token.
     Stored(Credentials),
     Variables(Credentials),
@@ -26,36 +28,40 @@ pub(super) fn secret_name(cluster: &str) -> String {
 }
 
 impl Access {
-    /// A cluster that exists keeps its token, whatever this shell's variables say.
+    /// A token that an earlier run has stored is kept, whatever the flags and this shell's variables say.
     pub async fn find(
         store: Option<&Store>,
         name: &str,
-        exists: bool,
+        old: Option<&Blueprint>,
         login: &access::Args,
         ask: Ask,
     ) -> Result<Self, Stop> {
-        let name = secret_name(name);
+        let secret = secret_name(name);
         let stored = match store {
-            Some(store) => store.get(SECRET, &name).await?,
+            _ if old.is_some_and(|old| old.proxmox.credentials_secret.is_none()) => {
+                return Ok(Self::Installed);
+            }
+            Some(store) => store.get(SECRET, &secret).await?,
             None => None,
         };
         let has_variables = login.host.is_none()
             && std::env::var("PROXMOX_TOKEN").is_ok_and(|token| !token.trim().is_empty());
         match stored {
-            Some(secret) if exists || !has_variables => Credentials::parse(|key| secret_text(&secret, key))
+            Some(stored) => Credentials::parse(|key| secret_text(&stored, key))
                 .map(Self::Stored)
-                .map_err(|error| format!("the Secret {name}: {error}").into()),
-            _ if has_variables => {
+                .map_err(|error| format!("the Secret {secret}: {error}").into()),
+            None if has_variables => {
                 Credentials::from_env().map(Self::Variables).map_err(|error| error.to_string().into())
             }
-            _ => login.log_in(ask).await.map(Self::Password),
+            None => login.log_in(ask).await.map(Self::Password),
         }
     }
 
-    pub fn credentials(&self) -> &Credentials {
+    pub fn credentials(&self) -> Option<&Credentials> {
         match self {
-            Self::Stored(credentials) | Self::Variables(credentials) => credentials,
-            Self::Password(session) => session.credentials(),
+            Self::Installed => None,
+            Self::Stored(credentials) | Self::Variables(credentials) => Some(credentials),
+            Self::Password(session) => Some(session.credentials()),
         }
     }
 

@@ -99,6 +99,11 @@ pub(super) fn url(text: &str) -> Result<String, &'static str> {
     is_web.then(|| text.trim().to_owned()).ok_or("must be an http:// or https:// URL")
 }
 
+/// The last part of a path or URL, which can be shown: the rest may hold a password or a token.
+pub(super) fn file_name(source: &str) -> &str {
+    source.split(['?', '#']).next().unwrap_or_default().rsplit(['/', '\\', '@']).next().unwrap_or_default()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Version {
     pub minor: u32,

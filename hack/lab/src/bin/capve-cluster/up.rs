@@ -17,6 +17,8 @@ pub async fn run(lab: &RealLab) -> Result<()> {
     // Cluster API's managers run already, so clusterctl is only to know of them.
     let home = Home::new(&lab.plane, "", None).await?;
     output(home.command("clusterctl", "init --core cluster-api --bootstrap - --control-plane -")).await?;
+    // clusterctl tests for cert-manager in this namespace, and would take one that is still going for a lack of it.
+    lab.wait_gone("Namespace", "cert-manager-test").await?;
     home.write(".ssh/id_ed25519.pub", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILab lab: {{ key }} #1\r\n")?;
     let new_cluster = format!(
         "up {CLUSTER} {} --endpoint {} --kubernetes-version 1.34.3 --kube-vip-image {KUBE_VIP_IMAGE}",
