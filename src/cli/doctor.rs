@@ -11,7 +11,7 @@ use encoding_rs_io::DecodeReaderBytes;
 
 use super::{Output, fail, print};
 use crate::{
-    doctor::{self, manifest},
+    doctor::{self, Variables, manifest},
     proxmox::Credentials,
 };
 
@@ -19,7 +19,8 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 
 const AFTER_HELP: &str = "\
 Credentials come from PROXMOX_URL, PROXMOX_TOKEN and PROXMOX_SECRET, and from PROXMOX_CA,
-PROXMOX_FINGERPRINT or PROXMOX_INSECURE.
+PROXMOX_FINGERPRINT or PROXMOX_INSECURE. Without --file, BRIDGE and the other variables of the
+clusterctl templates say what cluster to check for.
 
 Exit code: 0 if nothing failed, 1 if a check failed, 2 if the checks could not be run.
 
@@ -32,7 +33,7 @@ Examples:
 #[derive(clap::Args, Debug)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// Check what these manifests need, or - for standard input [default: what the default template needs]
+    /// Check what these manifests need, or - for standard input [default: what the variables describe]
     #[arg(short, long)]
     file: Option<PathBuf>,
     /// How to print the findings
@@ -43,14 +44,20 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> ExitCode {
         let credentials = Credentials::from_env();
+        let variables = Variables::read(|name| std::env::var(name).ok());
         let report = match &self.file {
-            None => doctor::examine(credentials, &[]).await,
+            None => doctor::examine_variables(credentials, &variables).await,
             Some(path) => {
-                let examine =
-                    async { doctor::examine_objects(credentials, &manifest::documents(&read(path)?)?).await };
+                let examine = async {
+                    doctor::examine_objects(credentials, &manifest::documents(&read(path)?)?, &variables)
+                        .await
+                };
                 match examine.await {
                     Ok(report) => report,
-                    Err(why) => return fail(format!("{}: {why}", path.display())),
+                    Err(why) => {
+                        let causes = variables.problems().into_iter().map(|problem| format!("\n  {problem}"));
+                        return fail(format!("{}: {why}{}", path.display(), String::from_iter(causes)));
+                    }
                 }
             }
         };

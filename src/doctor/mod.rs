@@ -14,21 +14,20 @@ mod models;
 mod network;
 mod report;
 mod sizes;
+mod variables;
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
 pub use self::report::Report;
+pub(crate) use self::variables::Variables;
 use self::{
     access::Access,
-    manifest::{Cluster, Group, Manifest},
+    manifest::{Cluster, Manifest},
     report::{Check, Finding},
 };
 use crate::{
-    api::{
-        PveMachineSpec, Reason, State,
-        source::{Image, Source},
-    },
+    api::{Reason, State},
     proxmox::{Client, Credentials, CredentialsError, Result, Version},
 };
 
@@ -38,25 +37,49 @@ const IMPORTS_SINCE: Version = Version { major: 8, minor: 4 };
 /// How many control-plane endpoints are tried at once. A free address takes seconds to stay silent.
 const ENDPOINTS_AT_ONCE: usize = 64;
 
+/// Where the clusters that are checked come from.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Manifests,
+    /// They are only an example, so the token must also have what other clusters usually need.
+    Variables,
+}
+
 /// Checks Proxmox for what `clusters` need. With no cluster, checks for what `capve setup` is meant to allow.
 pub async fn examine(credentials: Result<Credentials, CredentialsError>, clusters: &[Cluster]) -> Report {
-    Report::new(findings(credentials, Some(clusters).filter(|clusters| !clusters.is_empty())).await)
+    if clusters.is_empty() {
+        return examine_variables(credentials, &Variables::default()).await;
+    }
+    Report::new(findings(credentials, clusters, Origin::Manifests).await)
 }
 
 /// Checks `objects` as `capve doctor -f` checks a file. It is an error if none of them is a cluster or a machine.
+/// Objects that were not generated from clusterctl's variables go with `Variables::default()`.
 pub(crate) async fn examine_objects(
     credentials: Result<Credentials, CredentialsError>,
     objects: &[Value],
+    variables: &Variables,
 ) -> Result<Report, String> {
     let Manifest { clusters, findings: mut found } = Manifest::read(objects)?;
-    found.extend(findings(credentials, Some(&clusters)).await);
+    found.extend(variables.check_against(objects));
+    found.extend(findings(credentials, &clusters, Origin::Manifests).await);
     Ok(Report::new(found))
 }
 
-/// `clusters` is `None` for a run without manifests.
+/// Checks the cluster that `variables` describe, and for what `capve setup` is meant to allow.
+pub(crate) async fn examine_variables(
+    credentials: Result<Credentials, CredentialsError>,
+    variables: &Variables,
+) -> Report {
+    let Manifest { clusters, findings: mut found } = variables.manifest();
+    found.extend(findings(credentials, &clusters, Origin::Variables).await);
+    Report::new(found)
+}
+
 async fn findings(
     credentials: Result<Credentials, CredentialsError>,
-    clusters: Option<&[Cluster]>,
+    clusters: &[Cluster],
+    origin: Origin,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     match credentials {
@@ -68,13 +91,14 @@ async fn findings(
             let host = credentials.urls.first().and_then(|url| url.host_str()).unwrap_or_default();
             let host = host.trim_matches(['[', ']']);
             if let Some((client, version)) = connection::check(&credentials, &mut findings).await
-                && let Err(error) = examine_proxmox(&client, version, host, clusters, &mut findings).await
+                && let Err(error) =
+                    examine_proxmox(&client, version, host, clusters, origin, &mut findings).await
             {
                 findings.push(Finding::of_error(error));
             }
         }
     }
-    let named: Vec<_> = clusters.into_iter().flatten().filter(|cluster| !cluster.name.is_empty()).collect();
+    let named: Vec<_> = clusters.iter().filter(|cluster| !cluster.name.is_empty()).collect();
     let checks: Vec<_> = named.iter().copied().map(endpoint::check).collect();
     let endpoints: Vec<_> = stream::iter(checks).buffered(ENDPOINTS_AT_ONCE).collect().await;
     for (cluster, endpoint) in named.into_iter().zip(endpoints) {
@@ -92,7 +116,8 @@ async fn examine_proxmox(
     client: &Client,
     version: Version,
     host: &str,
-    clusters: Option<&[Cluster]>,
+    clusters: &[Cluster],
+    origin: Origin,
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
     let inventory = client.inventory().await?;
@@ -105,17 +130,16 @@ async fn examine_proxmox(
     }
 
     let mut access = Access::new(client, version).await?;
-    let usual;
-    let clusters = match clusters {
-        Some(clusters) => clusters,
-        None => {
-            findings.extend(access.assume_usual_clusters(&inventory));
-            usual = [usual_cluster(version, access.only_pool())];
-            &usual[..]
+    let mut clusters = clusters.to_vec();
+    if origin == Origin::Variables {
+        findings.extend(access.assume_usual_clusters(&inventory, &mut clusters));
+        // The version's finding has said that this Proxmox cannot import images.
+        for cluster in clusters.iter_mut().filter(|_| version < IMPORTS_SINCE) {
+            cluster.groups.retain(|group| group.spec.source.image.is_none());
         }
-    };
+    }
     let mut examiner = machines::Examiner::new(client, version, &inventory, &mut access);
-    for cluster in clusters {
+    for cluster in &clusters {
         findings.extend(examiner.examine(cluster).await?);
     }
     findings.extend(examiner.finish().await);
@@ -123,23 +147,4 @@ async fn examine_proxmox(
     findings.retain(|finding| !finding.hidden_without.iter().any(|name| shortfall.lacking.contains(name)));
     findings.extend(shortfall.findings);
     Ok(())
-}
-
-/// One machine from an image, as the default template makes them.
-fn usual_cluster(version: Version, pool: Option<&str>) -> Cluster {
-    let image = Image { url: "https://example.com/any.qcow2".into(), ..Image::default() };
-    let spec =
-        PveMachineSpec { source: Source { image: Some(image), template: None }, ..PveMachineSpec::default() };
-    let mut cluster = Cluster::default();
-    cluster.spec.resource_pool = pool.map(Into::into);
-    if version >= IMPORTS_SINCE {
-        cluster.groups.push(Group {
-            name: "a machine of the default template".into(),
-            spec,
-            replicas: 1,
-            is_load_balancer: false,
-            kubeadm: None,
-        });
-    }
-    cluster
 }

@@ -8,7 +8,7 @@ mod shortfall;
 
 use std::collections::HashSet;
 
-use super::{Check::Privileges, Finding, IMPORTS_SINCE};
+use super::{Check::Privileges, Finding, IMPORTS_SINCE, manifest::Cluster};
 use crate::{
     api::{Reason, State},
     proxmox::{
@@ -109,8 +109,17 @@ impl<'a> Access<'a> {
     }
 
     /// Notes what any cluster would need, from a template or an image. For a run without manifests.
-    pub fn assume_usual_clusters(&mut self, inventory: &Inventory) -> Option<Finding> {
-        let pool = self.only_pool().map(str::to_owned);
+    /// If the token is confined to a resource pool that `examples` do not name, they are put in it, with a warning.
+    pub fn assume_usual_clusters(
+        &mut self,
+        inventory: &Inventory,
+        examples: &mut [Cluster],
+    ) -> Option<Finding> {
+        let named =
+            examples.iter().find_map(|cluster| Some(cluster.spec.resource_pool.as_ref()?.to_string()));
+        let is_named = named.is_some();
+        let pool = named.or(self.only_pool().map(str::to_owned));
+        examples.iter_mut().for_each(|cluster| cluster.spec.resource_pool = pool.as_deref().map(Into::into));
         self.need_for_vms(&[], pool.as_deref());
         let mut templates = self.anywhere_in(Scope::Templates);
         templates.extend(self.listed_in("/pool/"));
@@ -125,7 +134,7 @@ impl<'a> Access<'a> {
         }
         let message = format!(
             "the token can make VMs only in the resource pool {}, so clusters must name it",
-            pool.as_ref()?
+            pool.as_ref().filter(|_| !is_named)?
         );
         Some(
             Finding::warning(Privileges, message)
@@ -134,7 +143,7 @@ impl<'a> Access<'a> {
     }
 
     /// The resource pool that the token is confined to, if it is.
-    pub fn only_pool(&self) -> Option<&str> {
+    fn only_pool(&self) -> Option<&str> {
         let roles = || privileges::roles(self.version.major, &[]).filter(|role| role.scope == Scope::OurVms);
         let has_any =
             |path: &str| roles().flat_map(|role| role.privileges).any(|name| self.listed.grants(path, name));

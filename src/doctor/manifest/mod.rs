@@ -18,7 +18,7 @@ use super::{Check, Finding};
 use crate::api::{PveClusterSpec, PveMachineSpec, State, conditions::one_line};
 
 /// A cluster, as far as Proxmox is concerned.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Cluster {
     pub name: String,
     pub spec: PveClusterSpec,
@@ -28,7 +28,7 @@ pub struct Cluster {
 }
 
 /// Machines that share a spec.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Group {
     pub name: String,
     pub spec: PveMachineSpec,

@@ -2,6 +2,7 @@
 
 mod hardware;
 mod privileges;
+mod variables;
 
 use std::{net::TcpListener, process::Stdio};
 
@@ -49,9 +50,18 @@ impl Proxmox {
 
     /// The findings of one status, for some manifests or for none.
     async fn findings(&self, status: &str, manifests: &[Value]) -> Vec<Value> {
+        self.findings_with(status, &[], manifests).await
+    }
+
+    async fn findings_with(
+        &self,
+        status: &str,
+        variables: &[(&str, &str)],
+        manifests: &[Value],
+    ) -> Vec<Value> {
         let arguments = if manifests.is_empty() { &["-o", "json"][..] } else { &["-o", "json", "-f", "-"] };
         let input: String = manifests.iter().map(|object| format!("---\r\n{object}\r\n")).collect();
-        let run = self.run(arguments, &[], input.as_bytes()).await;
+        let run = self.run(arguments, variables, input.as_bytes()).await;
         let report: Value = serde_json::from_str(&run.stdout).expect(&run.stderr);
         assert_eq!(run.code, Some(if report["ok"] == true { 0 } else { 1 }));
         report["findings"]
