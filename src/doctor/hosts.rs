@@ -1,10 +1,10 @@
 //! Checks Proxmox's hosts: their version, their quorum, and how a seed reaches each of them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Check, Finding, IMPORTS_SINCE};
 use crate::{
-    api::{PveClusterSpec, State, names::Name},
+    api::{PveClusterSpec, State, cluster::FailureDomain, names::Name},
     proxmox::{Client, Host, Inventory, Version},
 };
 
@@ -41,8 +41,8 @@ pub fn check_online(inventory: &Inventory) -> Finding {
 /// Fails for each failure domain that has no host: Cluster API would send machines there all the same.
 pub fn check_failure_domains(inventory: &Inventory, cluster: &PveClusterSpec) -> Vec<Finding> {
     let known = Vec::from_iter(inventory.hosts.keys().map(Host::as_str));
-    let exists = |name: &Name| known.iter().any(|host| host.eq_ignore_ascii_case(name.as_str()));
-    let empty = cluster.failure_domains.iter().filter(|domain| !domain.hosts.iter().any(exists));
+    let is_empty = |domain: &&FailureDomain| !domain.hosts.iter().any(|name| exists(inventory, name));
+    let empty = cluster.failure_domains.iter().filter(is_empty);
     let problems = empty.map(|domain| {
         format!(
             "failureDomains: {} has none of Proxmox's hosts [{}]: correct its hosts",
@@ -51,6 +51,33 @@ pub fn check_failure_domains(inventory: &Inventory, cluster: &PveClusterSpec) ->
         )
     });
     problems.map(|problem| Finding::failed(Check::Hosts, State::invalid(problem))).collect()
+}
+
+/// Warns of each name in `lists`, each a field and its hosts, that is no host's.
+pub fn check_names(inventory: &Inventory, lists: &[(String, Vec<Name>)]) -> impl Iterator<Item = Finding> {
+    let typos = lists.iter().flat_map(|(field, names)| {
+        let unknown = names.iter().filter(|name| !exists(inventory, name));
+        unknown.map(move |name| format!("{field} include {name}, and Proxmox has no such host"))
+    });
+    typos.map(|message| Finding::warning(Check::Machine, message))
+}
+
+fn exists(inventory: &Inventory, name: &Name) -> bool {
+    inventory.hosts.keys().any(|host| host.as_str().eq_ignore_ascii_case(name.as_str()))
+}
+
+/// One warning for each reason that some hosts have for refusing a machine.
+pub fn check_refusals<'a>(
+    refusals: impl Iterator<Item = (&'a Host, State)>,
+) -> impl Iterator<Item = Finding> {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for (host, State { detail, command, .. }) in refusals {
+        by_reason.entry((detail, command)).or_default().push(host.as_str());
+    }
+    by_reason.into_iter().map(|((detail, command), hosts)| {
+        let message = format!("it cannot be made on {}: {detail}", hosts.join(", "));
+        command.into_iter().fold(Finding::warning(Check::Machine, message), Finding::mended_by)
+    })
 }
 
 /// Warns if a seed would travel by root's SSH to any of the `targets`, each a host and its seed storage.

@@ -9,7 +9,7 @@ use super::{
     Check, Finding, IMPORTS_SINCE,
     access::Access,
     bridges::{Attachment, Bridges},
-    hosts::{check_failure_domains, check_seed_routes},
+    hosts::{check_failure_domains, check_names, check_refusals, check_seed_routes},
     manifest::{Cluster, Group},
     models, sizes,
 };
@@ -301,18 +301,11 @@ impl<'a, 'b> Examiner<'a, 'b> {
 
     /// Warns of hosts that cannot take the machine. The controller skips those silently while another can.
     fn unfit_hosts(&self, case: &Case) -> Vec<Finding> {
-        let refusals = self.hosts(&case.desired).into_iter().filter_map(|host| {
-            let State { detail, command, .. } = self.place_on(case, host).err()?;
-            let warning = Finding::warning(Check::Machine, format!("it cannot be made on {host}: {detail}"));
-            Some(command.into_iter().fold(warning.unless_lacking(TO_SEE), Finding::mended_by))
-        });
-        let is_known =
-            |name: &str| self.inventory.hosts.keys().any(|host| host.as_str().eq_ignore_ascii_case(name));
-        let typos = case.desired.hosts.lists.iter().flat_map(|(field, names)| {
-            let unknown = names.iter().filter(|name| !is_known(name.as_str()));
-            unknown.map(move |name| format!("{field} include {name}, and Proxmox has no such host"))
-        });
-        refusals.chain(typos.map(|message| Finding::warning(Check::Machine, message))).collect()
+        let hosts = self.hosts(&case.desired).into_iter();
+        let refusals =
+            check_refusals(hosts.filter_map(|host| Some((host, self.place_on(case, host).err()?))));
+        let refusals = refusals.map(|finding| finding.unless_lacking(TO_SEE));
+        refusals.chain(check_names(self.inventory, &case.desired.hosts.lists)).collect()
     }
 
     async fn missing_pool(&mut self, desired: &Desired) -> Result<Option<Finding>> {

@@ -20,11 +20,13 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 pub use self::report::Report;
-pub(crate) use self::variables::Variables;
 use self::{
     access::Access,
     manifest::{Cluster, Manifest},
+};
+pub(crate) use self::{
     report::{Check, Finding},
+    variables::Variables,
 };
 use crate::{
     api::{Reason, State},

@@ -117,7 +117,7 @@ impl Finding {
         let named = subjects[..subjects.len().min(MAX_SUBJECTS)].join(", ");
         let message = match subjects.len() {
             0 => return self,
-            ..=MAX_SUBJECTS => format!("{named}: {}", self.message),
+            1..=MAX_SUBJECTS => format!("{named}: {}", self.message),
             count => format!("{named} and {} more: {}", count - MAX_SUBJECTS, self.message),
         };
         Self { message: one_line(&message), ..self }

@@ -48,18 +48,16 @@ fn check_memory(group: &Group, memory: u64) -> Option<Finding> {
         format!("memory.size: {} {why}; give it {enough} or more", show_size(memory))
     };
     let is_demanded = enforces(group, "Mem");
-    match memory {
-        ..BOOT_MEMORY if group.is_load_balancer => Some(failed(problem("is too little to boot", "512Mi"))),
-        _ if group.is_load_balancer => None,
-        ..NODE_MEMORY => Some(failed(problem("is too little to run a Node", "2Gi"))),
-        ..=KUBEADM_MEMORY if is_demanded => {
-            Some(failed(problem("is less than kubeadm demands of a control plane", "2Gi")))
-        }
-        ..KUBEADM_MEMORY_WITH_KERNEL if is_demanded => {
-            Some(warning(problem("may leave the guest less than the 1700Mi that kubeadm demands", "2Gi")))
-        }
-        ..COMFORTABLE_NODE_MEMORY => Some(warning(problem("leaves almost nothing for pods", "2Gi"))),
-        _ => None,
+    if group.is_load_balancer {
+        (memory < BOOT_MEMORY).then(|| failed(problem("is too little to boot", "512Mi")))
+    } else if memory < NODE_MEMORY {
+        Some(failed(problem("is too little to run a Node", "2Gi")))
+    } else if is_demanded && memory <= KUBEADM_MEMORY {
+        Some(failed(problem("is less than kubeadm demands of a control plane", "2Gi")))
+    } else if is_demanded && memory < KUBEADM_MEMORY_WITH_KERNEL {
+        Some(warning(problem("may leave the guest less than the 1700Mi that kubeadm demands", "2Gi")))
+    } else {
+        (memory < COMFORTABLE_NODE_MEMORY).then(|| warning(problem("leaves almost nothing for pods", "2Gi")))
     }
 }
 

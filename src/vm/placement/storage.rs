@@ -64,7 +64,7 @@ pub fn choose<'a>(
         ))),
         (None, None) => {
             let files = here().filter(|storage| purpose != Purpose::Disk && could_take(storage, purpose));
-            let files = files.min_by_key(|storage| storage.name != FILE_STORAGE);
+            let files = files.min_by_key(|storage| (storage.name != FILE_STORAGE, &storage.name));
             let problem = format!("{field}: the token sees no storage that takes {content}");
             Err(match files {
                 Some(storage) => advise_enabling(&problem, storage, content),

@@ -100,3 +100,16 @@ async fn files_are_not_advised_on_a_storage_that_cannot_hold_them() {
     );
     assert_eq!((failed.len(), &failed[0]["mend"]), (1, &Value::Null));
 }
+
+#[tokio::test]
+async fn hosts_that_refuse_a_machine_for_one_reason_share_a_warning() {
+    let mut world = World::homelab(Version::V9);
+    world.vms = vec![VmSpec::template(9000, "pve1", "k8s", "local-lvm")];
+    let mut warnings =
+        Proxmox::start(&world).await.findings("warning", &cluster(json!({}), json!({}), 1)).await;
+    warnings.retain(|warning| warning["check"] == "machine");
+    assert!(
+        matches!(&warnings[..], [one] if text(one, "message").contains("on pve2, pve3: no copy")),
+        "{warnings:?}"
+    );
+}
