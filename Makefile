@@ -89,7 +89,7 @@ release: ## Write a clusterctl repository to dist/; IMAGE names the manager's im
 
 image: ## Write the manager's image to dist/, without a container daemon; BINARY packs one already built
 	$(if $(BINARY),,cargo build --release --locked --bin capve)
-	@hack/release/image.sh "$(or $(BINARY),$(BIN)/../release/capve)"
+	@hack/release/image.sh "$(or $(BINARY),$(dir $(BIN))release/capve)"
 
 demo: setup build ## Show a cluster with one failing worker in the lab; KEEP=1 leaves it up
 	@$(BIN)/capve-demo $(if $(filter-out 0,$(KEEP)),--keep)
