@@ -160,7 +160,7 @@ spec:
           - name: node-labels
             value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
     preKubeadmCommands:
-      - "/usr/local/sbin/add-ssh-keys root"
+      - "/usr/local/sbin/add-ssh-keys.sh root"
       # cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.
       - "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
       # The registry must be the same as clusterConfiguration.imageRepository, if that is set.
@@ -388,7 +388,7 @@ spec:
                 hostPath:
                   type: File
                   path: /etc/kubernetes/admin.conf
-      - path: /usr/local/sbin/add-ssh-keys
+      - path: /usr/local/sbin/add-ssh-keys.sh
         permissions: "0755"
         content: |
           #!/bin/sh
@@ -495,7 +495,7 @@ spec:
             - name: node-labels
               value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
       preKubeadmCommands:
-        - "/usr/local/sbin/add-ssh-keys root"
+        - "/usr/local/sbin/add-ssh-keys.sh root"
         # cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.
         - "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
         # The registry must be the same as clusterConfiguration.imageRepository, if that is set.
@@ -671,7 +671,7 @@ spec:
             # Left to itself the kubelet reports one address family only.
             address() { ip -o "$1" address show scope global permanent | awk -F '[ /]+' 'NR == 1 { print $4 }'; }
             echo "KUBELET_EXTRA_ARGS=--node-ip=$(address -4),$(address -6)" >/etc/default/kubelet
-        - path: /usr/local/sbin/add-ssh-keys
+        - path: /usr/local/sbin/add-ssh-keys.sh
           permissions: "0755"
           content: |
             #!/bin/sh

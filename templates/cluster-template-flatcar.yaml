@@ -129,7 +129,7 @@ spec:
           - name: node-labels
             value: "topology.kubernetes.io/region=SEED_REGION,topology.kubernetes.io/zone=SEED_ZONE"
     preKubeadmCommands:
-      - "/opt/bin/add-ssh-keys core"
+      - "/opt/bin/add-ssh-keys.sh core"
       - /opt/bin/apply-seed
       # On the first machine admin.conf has no rights until kubeadm, which needs the address, is done.
       - >-
@@ -197,7 +197,7 @@ spec:
                 hostPath:
                   type: File
                   path: /etc/kubernetes/admin.conf
-      - path: /opt/bin/add-ssh-keys
+      - path: /opt/bin/add-ssh-keys.sh
         permissions: "0755"
         content: |
           #!/bin/sh
@@ -310,7 +310,7 @@ spec:
             # The Proxmox CSI plugin finds a Node's host by these.
             - name: node-labels
               value: "topology.kubernetes.io/region=SEED_REGION,topology.kubernetes.io/zone=SEED_ZONE"
-      preKubeadmCommands: ["/opt/bin/add-ssh-keys core", /opt/bin/apply-seed]
+      preKubeadmCommands: ["/opt/bin/add-ssh-keys.sh core", /opt/bin/apply-seed]
       users:
         - {name: core}
       files:
@@ -325,7 +325,7 @@ spec:
             value() { sed -n "s/^$1: *//p" "$seed/meta-data" | tr -d "\"'"; }
             sed -i -e "s/SEED_INSTANCE_ID/$(value instance-id)/" -e "s/SEED_REGION/$(value region)/" \
               -e "s/SEED_ZONE/$(value zone)/" /etc/kubeadm.yml
-        - path: /opt/bin/add-ssh-keys
+        - path: /opt/bin/add-ssh-keys.sh
           permissions: "0755"
           content: |
             #!/bin/sh

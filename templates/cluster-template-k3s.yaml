@@ -104,7 +104,7 @@ spec:
       nodeLabels:
         - "topology.kubernetes.io/region={{ds.meta_data.region}}"
         - "topology.kubernetes.io/zone={{ds.meta_data.zone}}"
-    preK3sCommands: ["/usr/local/sbin/add-ssh-keys root"]
+    preK3sCommands: ["/usr/local/sbin/add-ssh-keys.sh root"]
     files:
       - path: /var/lib/rancher/k3s/agent/pod-manifests/kube-vip.yaml
         permissions: "0600"
@@ -147,7 +147,7 @@ spec:
                 hostPath:
                   type: File
                   path: /etc/rancher/k3s/k3s.yaml
-      - path: /usr/local/sbin/add-ssh-keys
+      - path: /usr/local/sbin/add-ssh-keys.sh
         permissions: "0755"
         content: |
           #!/bin/sh
@@ -246,9 +246,9 @@ spec:
         nodeLabels:
           - "topology.kubernetes.io/region={{ds.meta_data.region}}"
           - "topology.kubernetes.io/zone={{ds.meta_data.zone}}"
-      preK3sCommands: ["/usr/local/sbin/add-ssh-keys root"]
+      preK3sCommands: ["/usr/local/sbin/add-ssh-keys.sh root"]
       files:
-        - path: /usr/local/sbin/add-ssh-keys
+        - path: /usr/local/sbin/add-ssh-keys.sh
           permissions: "0755"
           content: |
             #!/bin/sh

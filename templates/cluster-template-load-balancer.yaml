@@ -135,7 +135,7 @@ spec:
           - name: node-labels
             value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
     preKubeadmCommands:
-      - "/usr/local/sbin/add-ssh-keys root"
+      - "/usr/local/sbin/add-ssh-keys.sh root"
       # cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.
       - "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
       # The registry must be the same as clusterConfiguration.imageRepository, if that is set.
@@ -298,7 +298,7 @@ spec:
           END
           systemctl restart containerd
           systemctl enable kubelet
-      - path: /usr/local/sbin/add-ssh-keys
+      - path: /usr/local/sbin/add-ssh-keys.sh
         permissions: "0755"
         content: |
           #!/bin/sh
@@ -396,7 +396,7 @@ spec:
             - name: node-labels
               value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
       preKubeadmCommands:
-        - "/usr/local/sbin/add-ssh-keys root"
+        - "/usr/local/sbin/add-ssh-keys.sh root"
         # cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.
         - "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
         # The registry must be the same as clusterConfiguration.imageRepository, if that is set.
@@ -559,7 +559,7 @@ spec:
             END
             systemctl restart containerd
             systemctl enable kubelet
-        - path: /usr/local/sbin/add-ssh-keys
+        - path: /usr/local/sbin/add-ssh-keys.sh
           permissions: "0755"
           content: |
             #!/bin/sh

@@ -123,7 +123,7 @@ spec:
           - name: node-labels
             value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
     preKubeadmCommands:
-      - "/usr/local/sbin/add-ssh-keys root"
+      - "/usr/local/sbin/add-ssh-keys.sh root"
       # cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.
       - "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
       # On the first machine admin.conf has no rights until kubeadm, which needs the address, is done.
@@ -263,7 +263,7 @@ spec:
                 hostPath:
                   type: File
                   path: /etc/kubernetes/admin.conf
-      - path: /usr/local/sbin/add-ssh-keys
+      - path: /usr/local/sbin/add-ssh-keys.sh
         permissions: "0755"
         content: |
           #!/bin/sh
@@ -363,7 +363,7 @@ spec:
             - name: node-labels
               value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
       preKubeadmCommands:
-        - "/usr/local/sbin/add-ssh-keys root"
+        - "/usr/local/sbin/add-ssh-keys.sh root"
         # cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.
         - "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
       users:
@@ -451,7 +451,7 @@ spec:
         - path: /etc/capve/extra-ca
           permissions: "0600"
           content: "EXTRA_CA: ${EXTRA_CA//-----/ }"
-        - path: /usr/local/sbin/add-ssh-keys
+        - path: /usr/local/sbin/add-ssh-keys.sh
           permissions: "0755"
           content: |
             #!/bin/sh

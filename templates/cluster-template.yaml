@@ -120,7 +120,7 @@ spec:
           - name: node-labels
             value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
     preKubeadmCommands:
-      - "/usr/local/sbin/add-ssh-keys root"
+      - "/usr/local/sbin/add-ssh-keys.sh root"
       # cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.
       - "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
       # The registry must be the same as clusterConfiguration.imageRepository, if that is set.
@@ -335,7 +335,7 @@ spec:
                 hostPath:
                   type: File
                   path: /etc/kubernetes/admin.conf
-      - path: /usr/local/sbin/add-ssh-keys
+      - path: /usr/local/sbin/add-ssh-keys.sh
         permissions: "0755"
         content: |
           #!/bin/sh
@@ -433,7 +433,7 @@ spec:
             - name: node-labels
               value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
       preKubeadmCommands:
-        - "/usr/local/sbin/add-ssh-keys root"
+        - "/usr/local/sbin/add-ssh-keys.sh root"
         # cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.
         - "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
         # The registry must be the same as clusterConfiguration.imageRepository, if that is set.
@@ -596,7 +596,7 @@ spec:
             END
             systemctl restart containerd
             systemctl enable kubelet
-        - path: /usr/local/sbin/add-ssh-keys
+        - path: /usr/local/sbin/add-ssh-keys.sh
           permissions: "0755"
           content: |
             #!/bin/sh

@@ -368,7 +368,7 @@ spec:
             - op: add
               path: /spec/template/spec/kubeadmConfigSpec/files/-
               value:
-                path: /usr/local/sbin/add-ssh-keys
+                path: /usr/local/sbin/add-ssh-keys.sh
                 permissions: "0755"
                 content: |
                   #!/bin/sh
@@ -396,7 +396,7 @@ spec:
               value: "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
             - op: add
               path: /spec/template/spec/kubeadmConfigSpec/preKubeadmCommands/0
-              value: "/usr/local/sbin/add-ssh-keys root"
+              value: "/usr/local/sbin/add-ssh-keys.sh root"
         - selector:
             apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
             kind: KubeadmConfigTemplate
@@ -583,7 +583,7 @@ spec:
             - op: add
               path: /spec/template/spec/files/-
               value:
-                path: /usr/local/sbin/add-ssh-keys
+                path: /usr/local/sbin/add-ssh-keys.sh
                 permissions: "0755"
                 content: |
                   #!/bin/sh
@@ -611,7 +611,7 @@ spec:
               value: "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
             - op: add
               path: /spec/template/spec/preKubeadmCommands/0
-              value: "/usr/local/sbin/add-ssh-keys root"
+              value: "/usr/local/sbin/add-ssh-keys.sh root"
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: PveClusterTemplate

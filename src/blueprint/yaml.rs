@@ -26,7 +26,7 @@ fn block(node: &Node) -> Vec<String> {
 /// The lines of a field or an item, where `lead` is its key or its dash.
 fn entry(lead: &str, node: &Node) -> Vec<String> {
     let under =
-        |first: String, rest: Vec<String>| [first].into_iter().chain(rest.iter().map(indent)).collect();
+        |first: String, rest: Vec<String>| [first].into_iter().chain(rest.into_iter().map(indent)).collect();
     match node {
         Node::Noted(comment, node) => {
             comment.lines().map(|line| format!("# {line}")).chain(entry(lead, node)).collect()
@@ -48,8 +48,8 @@ fn entry(lead: &str, node: &Node) -> Vec<String> {
     }
 }
 
-fn indent(line: &String) -> String {
-    if line.is_empty() || line.starts_with(AT_MARGIN) { line.clone() } else { format!("  {line}") }
+fn indent(line: String) -> String {
+    if line.is_empty() || line.starts_with(AT_MARGIN) { line } else { format!("  {line}") }
 }
 
 /// The one-line form of a scalar, a short list of scalars or, as an item, a short map of them.

@@ -10,7 +10,7 @@ use pve_sim::{Outcome, Script, Version, World};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::support::topology_cluster;
+use crate::support::{topology_cluster, vms_ever_created};
 
 #[test]
 fn the_default_needs_no_vm_template() {
@@ -112,20 +112,83 @@ fn a_new_size_in_the_cluster_class_rolls_only_the_workers() {
         worker.context("the class has no workerMachine")?["value"]["memory"]["size"] = json!("6Gi");
         lab.patch("Cluster", "c", json!({ "spec": { "topology": { "variables": variables } } })).await?;
 
-        eventually("the worker to be replaced", async || {
-            let vms = lab.pve.created_vms();
-            let mut sizes: Vec<_> = vms.iter().filter_map(|vm| vm.get("memory")).collect();
-            sizes.sort_unstable();
-            ensure!(sizes == ["4096", "6144"], "the VMs have {sizes:?} MiB");
-            Ok(())
-        })
-        .await?;
-        let after = lab.wait_running(2).await?;
-        let kept: Vec<_> =
-            before.iter().filter(|old| after.iter().any(|new| new.name() == old.name())).collect();
-        assert!(matches!(kept[..], [machine] if is_control_plane(machine)), "{kept:?}");
+        only_the_worker_rolls_to_6_gib(lab, &before).await
+    });
+}
+
+#[test]
+fn the_cluster_class_hands_on_keys_and_mirrors() {
+    scenario().run(async |lab| {
+        let mut draft = topology_cluster(lab).await?;
+        let cluster =
+            draft.objects.iter_mut().find(|object| object["kind"] == "Cluster").context("no Cluster")?;
+        let variables = cluster["spec"]["topology"]["variables"].as_array_mut().context("no variables")?;
+        let key = "ssh-rsa AAAA {{ a: #b";
+        let ca = "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----\n";
+        variables.retain(|variable| variable["name"] != "sshKeys");
+        variables.push(json!({ "name": "sshKeys", "value": [key] }));
+        variables.push(
+            json!({ "name": "downloads", "value": { "aptMirror": "http://m.example", "extraCa": ca } }),
+        );
+        runs(lab, draft).await?;
+        for config in lab.list("KubeadmConfig").await? {
+            let files = config["spec"]["files"].to_string();
+            let key = BASE64_STANDARD.encode(format!("{key}\n"));
+            for text in
+                [&key, "=http://m.example\\n", "no-proxy=10.244.0.0/16", " MIIB ", "sbin/install-kubernetes"]
+            {
+                assert!(files.contains(text), "{text} is not in {files}");
+            }
+            let commands = config.items("/spec/preKubeadmCommands").iter().filter_map(Value::as_str);
+            let scripts = ["add-ssh-keys", "configure-downloads", "install-kubernetes"];
+            assert_eq!(commands.zip(scripts).filter(|(command, script)| command.contains(script)).count(), 3);
+        }
         Ok(())
     });
+}
+
+#[test]
+fn generating_again_rolls_each_machine_once() {
+    scenario().run(async |lab| {
+        let keys = ("VM_SSH_KEYS", "ssh-rsa AAAA a: #b, [c]\r\nssh-rsa AAAB");
+        let template = || lab.template("c").workers(1).variable(keys.0, keys.1);
+        let before = runs(lab, template().generate().await?).await?;
+        let endpoint = lab.get("PveCluster", "c").await?.text("/spec/controlPlaneEndpoint/host").to_owned();
+        let apply = async |variables: &[(&str, &str)], how: &[&str]| {
+            let again = template().variable("CONTROL_PLANE_ENDPOINT_IP", &endpoint);
+            let again =
+                variables.iter().fold(again, |template, (name, value)| template.variable(name, value));
+            let items = again.generate_unchanged().await?.objects;
+            let file = tempfile::NamedTempFile::new()?;
+            fs::write(&file, json!({ "apiVersion": "v1", "kind": "List", "items": items }).to_string())?;
+            lab.kubectl(&[&["apply", "-f", &file.path().to_string_lossy()], how].concat()).await
+        };
+
+        let dry_run = ["--server-side", "--force-conflicts", "--dry-run=server"];
+        let refusal = apply(&[("VLAN", "5")], &dry_run).await.err().context("a template was edited")?;
+        assert!(refusal.to_string().contains("immutable"), "{refusal}");
+        apply(&[("VLAN", "5"), ("MACHINE_REVISION", "2")], &dry_run).await?;
+        apply(&[("VLAN", "5"), ("KUBERNETES_VERSION", "v1.34.4")], &dry_run).await?;
+
+        apply(&[("WORKER_MEMORY_MIB", "6144")], &[]).await?;
+        only_the_worker_rolls_to_6_gib(lab, &before).await
+    });
+}
+
+async fn only_the_worker_rolls_to_6_gib(lab: &Lab, before: &[Object]) -> Result<()> {
+    eventually("the worker to be replaced", async || {
+        let vms = lab.pve.created_vms();
+        let mut sizes: Vec<_> = vms.iter().filter_map(|vm| vm.get("memory")).collect();
+        sizes.sort_unstable();
+        ensure!(sizes == ["4096", "6144"], "the VMs have {sizes:?} MiB");
+        Ok(())
+    })
+    .await?;
+    let after = lab.wait_running(2).await?;
+    let kept: Vec<_> = before.iter().filter(|old| after.iter().any(|new| new.name() == old.name())).collect();
+    assert!(matches!(kept[..], [machine] if is_control_plane(machine)), "{kept:?}");
+    assert_eq!(vms_ever_created(lab), 3);
+    Ok(())
 }
 
 fn is_control_plane(machine: &Object) -> bool {

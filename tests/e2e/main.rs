@@ -39,5 +39,6 @@ mod remediation;
 mod schema;
 mod scripts;
 mod status;
+mod substitution;
 mod support;
 mod upgrade;

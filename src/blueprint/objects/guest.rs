@@ -40,9 +40,10 @@ impl Setup {
     /// template's document must end with it.
     pub fn with_ssh_keys(self, design: &Design) -> Self {
         let Some(keys) = &design.ssh_keys else { return self };
+        // Without `.sh`, the redaction of guests' logs would take the script's lines for keys.
         let (path, user) = match design.distribution {
-            Distribution::Flatcar => ("/opt/bin/add-ssh-keys", "core"),
-            _ => ("/usr/local/sbin/add-ssh-keys", "root"),
+            Distribution::Flatcar => ("/opt/bin/add-ssh-keys.sh", "core"),
+            _ => ("/usr/local/sbin/add-ssh-keys.sh", "root"),
         };
         let mut script = Self::script(path, include_str!("../scripts/add-ssh-keys.sh"), user);
         script.files.extend(file(SSH_KEYS, keys));

@@ -1,8 +1,12 @@
 //! The default template's commands, as `clusterctl` hands them on.
 
-use capve_lab::{Object, command, parse_manifests, repository};
+mod downloads;
+mod ssh_keys;
+
+use capve_lab::command;
 
 use super::Sandbox;
+use crate::substitution::generate;
 
 const INSTALL: &str = "/usr/local/sbin/install-kubernetes";
 const KUBE_VIP: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
@@ -12,25 +16,10 @@ const CURL: &str = r#"
 while [ $# -gt 1 ]; do [ "$1" != -o ] || file=$2; shift; done
 case $1 in */v1.3[0-8]/deb/Release.key) echo "BEGIN PGP PUBLIC KEY of $1" >"$file" ;; *) exit 22 ;; esac"#;
 
-fn control_plane(template: &str) -> Object {
-    let mut clusterctl = command("clusterctl");
-    clusterctl.args(["generate", "cluster", "c", "--target-namespace", "default", "--from"]);
-    clusterctl.arg(repository().join("templates").join(template));
-    let output =
-        clusterctl.envs([("CONTROL_PLANE_ENDPOINT_IP", "192.0.2.50"), ("VM_SSH_KEYS", "key")]).output();
-    let objects = parse_manifests(str::from_utf8(&output.unwrap().stdout).unwrap()).unwrap();
-    Object(objects.into_iter().find(|object| object["kind"] == "KubeadmControlPlane").unwrap())
-}
-
-fn file(control_plane: &Object, path: &str) -> String {
-    let file = control_plane.items("/spec/kubeadmConfigSpec/files").iter().find(|file| file["path"] == path);
-    file.unwrap()["content"].as_str().unwrap().to_owned()
-}
-
 /// A stock image with the install script at `/run/install`. Of the programs that it calls, only kubeadm is real.
 fn stock_image() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("/run/install", &file(&control_plane("cluster-template.yaml"), INSTALL));
+    sandbox.write("/run/install", &generate("", &[]).file(INSTALL));
     for folder in ["modules-load.d", "sysctl.d", "apt/sources.list.d"] {
         sandbox.write(&format!("/etc/{folder}/.keep"), "");
     }
@@ -97,12 +86,13 @@ fn containerd_1_is_refused_only_for_a_kubernetes_that_refuses_it() {
 
 #[test]
 fn kube_vip_has_super_admin_conf_only_during_init() {
-    let control_plane = control_plane("cluster-template.yaml");
+    let generated = generate("", &[]);
+    let control_plane = generated.object("KubeadmControlPlane");
     let last = |list: &str| {
         let commands = control_plane.items(&format!("/spec/kubeadmConfigSpec/{list}"));
         commands.last().unwrap().as_str().unwrap().to_owned()
     };
-    let manifest = file(&control_plane, KUBE_VIP);
+    let manifest = generated.file(KUBE_VIP);
     assert!(manifest.contains("--prometheusHTTPServer=127.0.0.1:"), "{manifest}");
     let sandbox = Sandbox::new();
     sandbox.write(KUBE_VIP, &manifest);
@@ -119,9 +109,22 @@ fn kube_vip_has_super_admin_conf_only_during_init() {
 #[test]
 fn a_flavor_that_clones_keeps_the_version_that_its_users_templates_have() {
     for flavor in ["vm-template", "flatcar"] {
-        assert_eq!(
-            control_plane(&format!("cluster-template-{flavor}.yaml")).text("/spec/version"),
-            "v1.34.3"
-        );
+        assert_eq!(generate(flavor, &[]).object("KubeadmControlPlane").text("/spec/version"), "v1.34.3");
     }
+}
+
+#[test]
+fn a_control_plane_without_workers_serves_load_balancers_only_after_kubeadm() {
+    let sandbox = Sandbox::new();
+    sandbox.write("/run/serve", include_str!("../../../src/blueprint/scripts/serve-load-balancers.sh"));
+    sandbox.stand_in("sleep", "");
+    sandbox.stand_in("kubectl", "[ $(grep -c kubectl /run/calls) = 3 ]");
+    assert!(!sandbox.run("/run/serve n").status.success(), "it hides a failure of kubeadm's");
+    sandbox.write("/run/cluster-api/bootstrap-success.complete", "success\n");
+    sandbox.output("/run/serve n");
+    assert!(
+        sandbox
+            .read("/run/calls")
+            .ends_with(" node n node.kubernetes.io/exclude-from-external-load-balancers-\n")
+    );
 }
