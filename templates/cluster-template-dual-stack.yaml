@@ -392,7 +392,7 @@ spec:
         permissions: "0755"
         content: |
           #!/bin/sh
-          # Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+          # Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
           set -eu
           key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
           quote="[\"']"
@@ -400,7 +400,7 @@ spec:
           keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
             -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
             -e "/^$quote$key/s/^$quote|$quote$//g" \
-            -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+            -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
           [ -n "$keys" ] || exit 0
           if [ "$1" = core ]; then
             # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.
@@ -675,7 +675,7 @@ spec:
           permissions: "0755"
           content: |
             #!/bin/sh
-            # Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+            # Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
             set -eu
             key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
             quote="[\"']"
@@ -683,7 +683,7 @@ spec:
             keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
               -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
               -e "/^$quote$key/s/^$quote|$quote$//g" \
-              -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+              -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
             [ -n "$keys" ] || exit 0
             if [ "$1" = core ]; then
               # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.

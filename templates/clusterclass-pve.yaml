@@ -215,11 +215,10 @@ spec:
                     permissions: "0600"
                     content: |
                       # sshKeys
-                  {{- range .sshKeys }}
-                  - path: /etc/capve/ssh-keys
-                    append: true
+                  {{- range $index, $key := .sshKeys }}
+                  - path: "/etc/capve/ssh-keys.{{ $index }}"
                     encoding: base64
-                    content: "{{ println . | b64enc }}"
+                    content: "{{ println $key | b64enc }}"
                   {{- end }}
             - op: add
               path: /spec/template/spec/kubeadmConfigSpec/files/-
@@ -372,7 +371,7 @@ spec:
                 permissions: "0755"
                 content: |
                   #!/bin/sh
-                  # Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+                  # Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
                   set -eu
                   key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
                   quote="[\"']"
@@ -380,7 +379,7 @@ spec:
                   keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
                     -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
                     -e "/^$quote$key/s/^$quote|$quote$//g" \
-                    -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+                    -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
                   [ -n "$keys" ] || exit 0
                   if [ "$1" = core ]; then
                     # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.
@@ -430,11 +429,10 @@ spec:
                     permissions: "0600"
                     content: |
                       # sshKeys
-                  {{- range .sshKeys }}
-                  - path: /etc/capve/ssh-keys
-                    append: true
+                  {{- range $index, $key := .sshKeys }}
+                  - path: "/etc/capve/ssh-keys.{{ $index }}"
                     encoding: base64
-                    content: "{{ println . | b64enc }}"
+                    content: "{{ println $key | b64enc }}"
                   {{- end }}
             - op: add
               path: /spec/template/spec/files/-
@@ -587,7 +585,7 @@ spec:
                 permissions: "0755"
                 content: |
                   #!/bin/sh
-                  # Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+                  # Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
                   set -eu
                   key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
                   quote="[\"']"
@@ -595,7 +593,7 @@ spec:
                   keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
                     -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
                     -e "/^$quote$key/s/^$quote|$quote$//g" \
-                    -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+                    -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
                   [ -n "$keys" ] || exit 0
                   if [ "$1" = core ]; then
                     # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.

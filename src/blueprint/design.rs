@@ -255,7 +255,7 @@ impl From<&description::Downloads> for Downloads {
             registry_mirror: setting(&downloads.registry_mirror),
             http_proxy: setting(&downloads.http_proxy),
             no_proxy: downloads.no_proxy.iter().map(line).collect(),
-            extra_ca: downloads.extra_ca.clone().map(Content::Literal),
+            extra_ca: downloads.extra_ca.clone().filter(|pem| !pem.is_empty()).map(Content::Literal),
         }
     }
 }

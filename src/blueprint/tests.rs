@@ -45,18 +45,13 @@ fn control_plane_config(blueprint: &Blueprint) -> Value {
 
 /// What cloud-init writes to `path`.
 fn written(config: &Value, path: &str) -> String {
-    let mut bytes = Vec::new();
-    for file in config["files"].as_array().unwrap().iter().filter(|file| file["path"] == path) {
-        let content = file["content"].as_str().unwrap();
-        assert!(content.len() <= 10240 && (file["append"] == true) != bytes.is_empty(), "{file}");
-        if file["encoding"] == "base64" {
-            bytes.extend(BASE64_STANDARD.decode(content).unwrap());
-        } else {
-            assert!(["{{", "{%", "{#", "\r"].iter().all(|special| !content.contains(special)), "{content}");
-            bytes.extend(content.bytes());
-        }
+    let file = config["files"].as_array().unwrap().iter().find(|file| file["path"] == path).unwrap();
+    let content = file["content"].as_str().unwrap();
+    if file["encoding"] == "base64" {
+        return String::from_utf8(BASE64_STANDARD.decode(content).unwrap()).unwrap();
     }
-    String::from_utf8(bytes).unwrap()
+    assert!(["{{", "{%", "{#", "\r"].iter().all(|special| !content.contains(special)), "{content}");
+    content.to_owned()
 }
 
 fn kube_vip_environment(blueprint: &Blueprint) -> Value {
@@ -203,8 +198,7 @@ fn kube_vip_announces_only_what_is_its_own() {
 
 #[test]
 fn a_users_text_stays_text() {
-    let texts =
-        ["{{ 1 }}", "{% if", "{# x", "a: b #c", "'\"\\ $(id) `id` ${X}", "Zoë\u{2028}x", &"x".repeat(20_000)];
+    let texts = ["{{ 1 }}", "{% if", "{# x", "a: b #c", "'\"\\ $(id) `id` ${X}", "Zoë\u{2028}x"];
     for text in texts {
         let mut blueprint = usual();
         blueprint.ssh_keys = vec![format!("ssh-rsa AAAA {text}\r\n"), "ssh-rsa BBBB".into()];

@@ -11,9 +11,6 @@ use crate::blueprint::{
 
 pub const SSH_KEYS: &str = "/etc/capve/ssh-keys";
 
-/// In base64, this many bytes fill the 10,240 characters that Cluster API allows a file.
-const PART_SIZE: usize = 7680;
-
 /// Files to write, and commands to run before the distribution's own.
 #[derive(Default)]
 pub struct Setup {
@@ -46,7 +43,7 @@ impl Setup {
             _ => ("/usr/local/sbin/add-ssh-keys.sh", "root"),
         };
         let mut script = Self::script(path, include_str!("../scripts/add-ssh-keys.sh"), user);
-        script.files.extend(file(SSH_KEYS, keys));
+        script.files.push(file(SSH_KEYS, keys));
         Self {
             files: [self.files, script.files].concat(),
             commands: [script.commands, self.commands].concat(),
@@ -54,27 +51,16 @@ impl Setup {
     }
 }
 
-/// The entries that write one private file. Literal text is encoded if jinja or YAML could change it, and split if
-/// it is too long.
-pub fn file(path: &str, content: &Content) -> Vec<Node> {
-    let head = map! { "path": path, "permissions": "0600" };
-    let is_safe =
-        |text: &str| text.len() <= PART_SIZE && !regex::regex!(r"\{[{%#]|[^ -~\n]|^\s").is_match(text);
-    match content {
-        Content::Substituted(content) => vec![head.and(map! { "content": content })],
-        Content::Literal(text) if !text.is_empty() && is_safe(text) => {
-            vec![head.and(map! { "content": text })]
+/// A private file. Literal text is encoded if jinja or YAML could change it.
+pub fn file(path: &str, content: &Content) -> Node {
+    let content = match content {
+        Content::Substituted(content) => map! { "content": content },
+        Content::Literal(text) if regex::regex!(r"\{[{%#]|[^ -~\n]|^\s").is_match(text) => {
+            map! { "encoding": "base64", "content": BASE64_STANDARD.encode(text) }
         }
-        Content::Literal(text) => {
-            let entry = |(index, part)| {
-                let content = BASE64_STANDARD.encode(part);
-                head.clone().and(
-                    map! { "append": (index > 0).then_some(true), "encoding": "base64", "content": content },
-                )
-            };
-            text.as_bytes().chunks(PART_SIZE).enumerate().map(entry).collect()
-        }
-    }
+        Content::Literal(text) => map! { "content": text },
+    };
+    map! { "path": path, "permissions": "0600" }.and(content)
 }
 
 /// Points apt and containerd at the mirrors and the proxy, and has the guest trust the extra CA.
@@ -100,7 +86,7 @@ pub fn downloads(design: &Design) -> Setup {
         "|| exit 1",
     )
     .noted("cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.");
-    setup.files.extend(file("/etc/capve/downloads", &design.content(settings)));
-    setup.files.extend(extra_ca.iter().flat_map(|content| file("/etc/capve/extra-ca", content)));
+    setup.files.push(file("/etc/capve/downloads", &design.content(settings)));
+    setup.files.extend(extra_ca.iter().map(|content| file("/etc/capve/extra-ca", content)));
     setup
 }

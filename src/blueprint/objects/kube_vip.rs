@@ -18,7 +18,7 @@ pub fn files(design: &Design, path: &str, kubeconfig: &str) -> Vec<Node> {
     if design.load_balancer.is_some() && !design.kube_vip.services {
         return Vec::new();
     }
-    guest::file(path, &design.content(yaml::document(&pod(design, kubeconfig))))
+    vec![guest::file(path, &design.content(yaml::document(&pod(design, kubeconfig))))]
 }
 
 fn pod(design: &Design, kubeconfig: &str) -> Node {

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+# Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
 set -eu
 key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
 quote="[\"']"
@@ -7,7 +7,7 @@ quote="[\"']"
 keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
   -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
   -e "/^$quote$key/s/^$quote|$quote$//g" \
-  -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+  -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
 [ -n "$keys" ] || exit 0
 if [ "$1" = core ]; then
   # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.

@@ -144,9 +144,11 @@ fn patches(design: &Design, [cluster, machine, control_plane, worker]: [&Object;
 fn additions(design: &Design, path: &str, config: Config) -> Node {
     let add = |field: &str| map! { "op": "add", "path": format!("{path}/{field}") };
     let render = |template: String| map! { "valueFrom": map! { "template": template } };
-    // Encoded, a key's comment is safe from YAML and jinja.
-    let key = map! { "path": SSH_KEYS, "append": true, "encoding": "base64", "content": "{{ println . | b64enc }}" };
-    let keys = format!("{{{{- range .sshKeys }}}}\n{}{{{{- end }}}}\n", yaml::document(&list![key]));
+    // Encoded, a key's comment is safe from YAML and jinja. Each key has a file, since one holds only 10 kB.
+    let path_of_key = format!("{SSH_KEYS}.{{{{ $index }}}}");
+    let key = map! { "path": path_of_key, "encoding": "base64", "content": "{{ println $key | b64enc }}" };
+    let keys =
+        ["{{- range $index, $key := .sshKeys }}\n", &yaml::document(&list![key]), "{{- end }}\n"].concat();
 
     // A patch's template is limited to 10 kB, and scripts need none.
     let (scripts, files): (Vec<_>, _) =
