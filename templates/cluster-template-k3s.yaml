@@ -104,7 +104,7 @@ spec:
       nodeLabels:
         - "topology.kubernetes.io/region={{ds.meta_data.region}}"
         - "topology.kubernetes.io/zone={{ds.meta_data.zone}}"
-    preK3sCommands: ["/usr/local/sbin/add-ssh-keys root"]
+    preK3sCommands: ["/usr/local/sbin/add-ssh-keys.sh root"]
     files:
       - path: /var/lib/rancher/k3s/agent/pod-manifests/kube-vip.yaml
         permissions: "0600"
@@ -147,11 +147,11 @@ spec:
                 hostPath:
                   type: File
                   path: /etc/rancher/k3s/k3s.yaml
-      - path: /usr/local/sbin/add-ssh-keys
+      - path: /usr/local/sbin/add-ssh-keys.sh
         permissions: "0755"
         content: |
           #!/bin/sh
-          # Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+          # Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
           set -eu
           key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
           quote="[\"']"
@@ -159,7 +159,7 @@ spec:
           keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
             -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
             -e "/^$quote$key/s/^$quote|$quote$//g" \
-            -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+            -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
           [ -n "$keys" ] || exit 0
           if [ "$1" = core ]; then
             # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.
@@ -246,13 +246,13 @@ spec:
         nodeLabels:
           - "topology.kubernetes.io/region={{ds.meta_data.region}}"
           - "topology.kubernetes.io/zone={{ds.meta_data.zone}}"
-      preK3sCommands: ["/usr/local/sbin/add-ssh-keys root"]
+      preK3sCommands: ["/usr/local/sbin/add-ssh-keys.sh root"]
       files:
-        - path: /usr/local/sbin/add-ssh-keys
+        - path: /usr/local/sbin/add-ssh-keys.sh
           permissions: "0755"
           content: |
             #!/bin/sh
-            # Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+            # Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
             set -eu
             key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
             quote="[\"']"
@@ -260,7 +260,7 @@ spec:
             keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
               -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
               -e "/^$quote$key/s/^$quote|$quote$//g" \
-              -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+              -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
             [ -n "$keys" ] || exit 0
             if [ "$1" = core ]; then
               # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.

@@ -141,7 +141,7 @@ spec:
           - name: node-labels
             value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
     preKubeadmCommands:
-      - "/usr/local/sbin/add-ssh-keys root"
+      - "/usr/local/sbin/add-ssh-keys.sh root"
       # cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.
       - "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
       # The registry must be the same as clusterConfiguration.imageRepository, if that is set.
@@ -356,11 +356,11 @@ spec:
                 hostPath:
                   type: File
                   path: /etc/kubernetes/admin.conf
-      - path: /usr/local/sbin/add-ssh-keys
+      - path: /usr/local/sbin/add-ssh-keys.sh
         permissions: "0755"
         content: |
           #!/bin/sh
-          # Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+          # Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
           set -eu
           key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
           quote="[\"']"
@@ -368,7 +368,7 @@ spec:
           keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
             -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
             -e "/^$quote$key/s/^$quote|$quote$//g" \
-            -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+            -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
           [ -n "$keys" ] || exit 0
           if [ "$1" = core ]; then
             # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.
@@ -458,7 +458,7 @@ spec:
             - name: node-labels
               value: "topology.kubernetes.io/region={{ds.meta_data.region}},topology.kubernetes.io/zone={{ds.meta_data.zone}}"
       preKubeadmCommands:
-        - "/usr/local/sbin/add-ssh-keys root"
+        - "/usr/local/sbin/add-ssh-keys.sh root"
         # cloud-init has run this once, before the guest agent was installed. Here a failure stops the bootstrap.
         - "/var/lib/cloud/instance/scripts/vendor/00-configure-downloads || exit 1"
         # The registry must be the same as clusterConfiguration.imageRepository, if that is set.
@@ -621,11 +621,11 @@ spec:
             END
             systemctl restart containerd
             systemctl enable kubelet
-        - path: /usr/local/sbin/add-ssh-keys
+        - path: /usr/local/sbin/add-ssh-keys.sh
           permissions: "0755"
           content: |
             #!/bin/sh
-            # Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+            # Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
             set -eu
             key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
             quote="[\"']"
@@ -633,7 +633,7 @@ spec:
             keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
               -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
               -e "/^$quote$key/s/^$quote|$quote$//g" \
-              -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+              -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
             [ -n "$keys" ] || exit 0
             if [ "$1" = core ]; then
               # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.
