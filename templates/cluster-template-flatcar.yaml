@@ -129,7 +129,7 @@ spec:
           - name: node-labels
             value: "topology.kubernetes.io/region=SEED_REGION,topology.kubernetes.io/zone=SEED_ZONE"
     preKubeadmCommands:
-      - "/opt/bin/add-ssh-keys core"
+      - "/opt/bin/add-ssh-keys.sh core"
       - /opt/bin/apply-seed
       # On the first machine admin.conf has no rights until kubeadm, which needs the address, is done.
       - >-
@@ -197,11 +197,11 @@ spec:
                 hostPath:
                   type: File
                   path: /etc/kubernetes/admin.conf
-      - path: /opt/bin/add-ssh-keys
+      - path: /opt/bin/add-ssh-keys.sh
         permissions: "0755"
         content: |
           #!/bin/sh
-          # Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+          # Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
           set -eu
           key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
           quote="[\"']"
@@ -209,7 +209,7 @@ spec:
           keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
             -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
             -e "/^$quote$key/s/^$quote|$quote$//g" \
-            -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+            -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
           [ -n "$keys" ] || exit 0
           if [ "$1" = core ]; then
             # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.
@@ -310,7 +310,7 @@ spec:
             # The Proxmox CSI plugin finds a Node's host by these.
             - name: node-labels
               value: "topology.kubernetes.io/region=SEED_REGION,topology.kubernetes.io/zone=SEED_ZONE"
-      preKubeadmCommands: ["/opt/bin/add-ssh-keys core", /opt/bin/apply-seed]
+      preKubeadmCommands: ["/opt/bin/add-ssh-keys.sh core", /opt/bin/apply-seed]
       users:
         - {name: core}
       files:
@@ -325,11 +325,11 @@ spec:
             value() { sed -n "s/^$1: *//p" "$seed/meta-data" | tr -d "\"'"; }
             sed -i -e "s/SEED_INSTANCE_ID/$(value instance-id)/" -e "s/SEED_REGION/$(value region)/" \
               -e "s/SEED_ZONE/$(value zone)/" /etc/kubeadm.yml
-        - path: /opt/bin/add-ssh-keys
+        - path: /opt/bin/add-ssh-keys.sh
           permissions: "0755"
           content: |
             #!/bin/sh
-            # Lets the keys in /etc/capve/ssh-keys log in as root or, on Flatcar, as core.
+            # Lets the keys in /etc/capve/ssh-keys* log in as root or, on Flatcar, as core.
             set -eu
             key='(ssh|ecdsa|sk)-[a-z0-9@.-]+ +AAAA'
             quote="[\"']"
@@ -337,7 +337,7 @@ spec:
             keys=$(sed -E -e 's/^\s+|\s+$//g' -e '/^(#|$)/d' \
               -e "/^\[ *$quote?$key/s/^\[ *| *]$//g" \
               -e "/^$quote$key/s/^$quote|$quote$//g" \
-              -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys)
+              -e "/^$key/s/$quote? *, *$quote?($key)/\n\1/g" /etc/capve/ssh-keys*)
             [ -n "$keys" ] || exit 0
             if [ "$1" = core ]; then
               # Flatcar rebuilds authorized_keys from this tool's files. A bad key must not stop kubeadm.

@@ -27,7 +27,7 @@ pub const DELETE_MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/delete-machine";
 pub const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
 pub const REMEDIATE_ANNOTATION: &str = "cluster.x-k8s.io/remediate-machine";
 pub const SKIP_REMEDIATION_ANNOTATION: &str = "cluster.x-k8s.io/skip-remediation";
-const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
+pub(crate) const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 const DELETE_FOR_MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
 /// Whether we must leave `object` alone. One that `clusterctl move` deletes lives on elsewhere.

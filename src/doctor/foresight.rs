@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Report, findings,
+    Origin, Report, findings,
     manifest::Manifest,
     report::{Check, Status},
 };
@@ -25,7 +25,14 @@ pub(crate) async fn examine_plan(
 ) -> Result<Report, String> {
     let Manifest { clusters, findings: mut found, .. } = Manifest::read(objects)?;
     if let Some(credentials) = credentials {
-        found.extend(findings(Ok(credentials.clone()), Some(&clusters), foreseen.new_storage).await);
+        found.extend(
+            findings(
+                Ok(credentials.clone()),
+                &clusters,
+                foreseen.new_storage.map_or(Origin::Manifests, Origin::PlanWithStorage),
+            )
+            .await,
+        );
     }
     let remarks = found.into_iter().filter_map(|mut finding| match (finding.status, finding.check) {
         (Status::Ok, _) => None,

@@ -6,10 +6,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{
-    Check, Finding, IMPORTS_SINCE,
+    Check, Finding,
     access::Access,
     bridges::{Attachment, Bridges},
-    hosts::{check_failure_domains, check_seed_routes},
+    hosts::{check_failure_domains, check_names, check_refusals, check_seed_routes},
     manifest::{Cluster, Group},
     models, sizes,
 };
@@ -128,9 +128,11 @@ impl<'a, 'b> Examiner<'a, 'b> {
         self.note_needs(group, &case.desired);
         let mut findings = Vec::from_iter(self.missing_pool(&case.desired).await?);
         findings.extend(self.check_hardware(group, &case).await?);
-        if matches!(case.desired.source, Source::Image(_)) && self.version < IMPORTS_SINCE {
-            let detail =
-                format!("source.image needs Proxmox {IMPORTS_SINCE}: upgrade, or use source.template");
+        if matches!(case.desired.source, Source::Image(_)) && self.version < Version::IMPORTS_SINCE {
+            let detail = format!(
+                "source.image needs Proxmox {}: upgrade, or use source.template",
+                Version::IMPORTS_SINCE
+            );
             findings.push(Finding::failed(Check::Machine, State::invalid(detail)));
             return Ok(findings);
         }
@@ -301,18 +303,11 @@ impl<'a, 'b> Examiner<'a, 'b> {
 
     /// Warns of hosts that cannot take the machine. The controller skips those silently while another can.
     fn unfit_hosts(&self, case: &Case) -> Vec<Finding> {
-        let refusals = self.hosts(&case.desired).into_iter().filter_map(|host| {
-            let State { detail, command, .. } = self.place_on(case, host).err()?;
-            let warning = Finding::warning(Check::Machine, format!("it cannot be made on {host}: {detail}"));
-            Some(command.into_iter().fold(warning.unless_lacking(TO_SEE), Finding::mended_by))
-        });
-        let is_known =
-            |name: &str| self.inventory.hosts.keys().any(|host| host.as_str().eq_ignore_ascii_case(name));
-        let typos = case.desired.hosts.lists.iter().flat_map(|(field, names)| {
-            let unknown = names.iter().filter(|name| !is_known(name.as_str()));
-            unknown.map(move |name| format!("{field} include {name}, and Proxmox has no such host"))
-        });
-        refusals.chain(typos.map(|message| Finding::warning(Check::Machine, message))).collect()
+        let hosts = self.hosts(&case.desired).into_iter();
+        let refusals =
+            check_refusals(hosts.filter_map(|host| Some((host, self.place_on(case, host).err()?))));
+        let refusals = refusals.map(|finding| finding.unless_lacking(TO_SEE));
+        refusals.chain(check_names(self.inventory, &case.desired.hosts.lists)).collect()
     }
 
     async fn missing_pool(&mut self, desired: &Desired) -> Result<Option<Finding>> {

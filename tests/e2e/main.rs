@@ -39,6 +39,7 @@ mod remediation;
 mod schema;
 mod scripts;
 mod status;
+mod substitution;
 mod support;
 #[path = "../offline/terminal.rs"]
 mod terminal;

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::{
-    doctor::IMPORTS_SINCE,
-    proxmox::{
-        Inventory, Version,
-        privileges::{FILE_STORAGE, Role, Scope, define, quote},
-    },
+use crate::proxmox::{
+    Inventory, Version,
+    privileges::{FILE_STORAGE, Role, Scope, define, quote},
 };
 
 /// The token that `capve setup` makes unless it is told otherwise.
@@ -29,7 +26,7 @@ pub fn grant(token: &str, path: &str, roles: &[&Role]) -> String {
 /// What must come before a grant on the storage for seeds and images, so that placement will choose that storage.
 /// `is_known` says that it exists although the token may not see it.
 pub fn prepare_file_storage(inventory: &Inventory, version: Version, is_known: bool) -> Option<String> {
-    let wanted: &[&str] = if version < IMPORTS_SINCE { &["iso"] } else { &["iso", "import"] };
+    let wanted: &[&str] = if version < Version::IMPORTS_SINCE { &["iso"] } else { &["iso", "import"] };
     match inventory.storages.iter().find(|storage| storage.name == FILE_STORAGE) {
         Some(storage) if wanted.iter().all(|content| storage.takes(content)) => None,
         Some(storage) => {
@@ -63,7 +60,7 @@ pub fn set_up(token: &str, version: Version, host: &str, needs: &[(&Role, &str)]
         };
     }
     flags.extend(file_storages.first().map(|name| format!(" --file-storage {}", quote(name))));
-    flags.extend((version < IMPORTS_SINCE).then(|| " --no-images".to_owned()));
+    flags.extend((version < Version::IMPORTS_SINCE).then(|| " --no-images".to_owned()));
     flags.extend((token == USUAL_TOKEN).then(|| " --token-name capi2".to_owned()));
     let (major, flags) = (version.major.clamp(8, 9), String::from_iter(flags));
     format!("capve setup --pve-version {major}{flags} | ssh {} sh", quote(&format!("root@{host}")))
