@@ -21,7 +21,8 @@ pub fn check_version(version: Version) -> Finding {
         _ if version < Version::IMPORTS_SINCE => Finding::warning(
             Check::Version,
             format!(
-                "{name} cannot import images: upgrade to {Version::IMPORTS_SINCE}, or use --flavor vm-template"
+                "{name} cannot import images: upgrade to {}, or use --flavor vm-template",
+                Version::IMPORTS_SINCE
             ),
         ),
         _ => Finding::ok(Check::Version, name),

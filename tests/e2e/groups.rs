@@ -49,9 +49,10 @@ fn an_edit_of_the_templates_reaches_present_and_later_machines() {
     scenario().run(async |lab| {
         lab.template("c").flavor("vm-template").workers(1).generate().await?.create().await?;
         lab.wait_running(2).await?;
+        let templates = ["control-plane", "workers"].map(|role| format!("c-v1.34.3-1x2c-4096m-20g-{role}"));
         let keep =
             json!({ "onFailure": "Keep", "bootstrapCheck": "Required", "timeouts": { "bootstrap": "1h" } });
-        for template in ["c-control-plane", "c-workers"] {
+        for template in &templates {
             edit_template(lab, template, keep.clone()).await?;
         }
         for (pointer, value) in
@@ -64,14 +65,14 @@ fn an_edit_of_the_templates_reaches_present_and_later_machines() {
             json!({ "tags": ["added"] }),
             json!({ "memory": null }),
         ] {
-            assert_refused(lab, "c-workers", more, "immutable, except for onFailure").await?;
+            assert_refused(lab, &templates[1], more, "immutable, except for onFailure").await?;
         }
 
         lab.pve.guests(|_| Script::new(Outcome::KubeadmFails));
         lab.patch("MachineDeployment", "c-workers", json!({ "spec": { "replicas": 2 } })).await?;
         one_more_is_kept_and_nothing_rolls(lab).await?;
 
-        for template in ["c-control-plane", "c-workers"] {
+        for template in &templates {
             edit_template(lab, template, json!({ "timeouts": null })).await?;
         }
         all_have(lab, "timeouts/bootstrap", "").await

@@ -8,7 +8,7 @@ mod shortfall;
 
 use std::collections::HashSet;
 
-use super::{Check::Privileges, Finding, Version::IMPORTS_SINCE, manifest::Cluster};
+use super::{Check::Privileges, Finding, manifest::Cluster};
 use crate::{
     api::{Reason, State},
     proxmox::{
