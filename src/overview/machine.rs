@@ -52,7 +52,7 @@ pub(crate) struct MachineView {
     pub needs_person: bool,
     /// It has been Ready, whatever has become of it since.
     #[serde(skip)]
-    pub(super) has_come_up: bool,
+    pub has_come_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]

@@ -117,7 +117,7 @@ fn nothing_is_made_for_a_cluster_that_cannot_work_or_is_anothers() {
 #[test]
 fn a_person_is_asked_and_may_stop_at_any_question() {
     let mut world = World::homelab(Version::V9);
-    world.set_address("vmbr0", "192.0.2.11/24", Some("192.0.2.1"));
+    world.hosts[0].set_address("vmbr0", "192.0.2.11/24", Some("192.0.2.1"));
     scenario().world(world).run(async |lab| {
         lab.pve.guests(|_| Script::new(Outcome::Hangs));
         let start = || {

@@ -223,7 +223,7 @@ mod tests {
     #[tokio::test]
     async fn the_administrator_can_look_and_plan_before_anything_is_changed() {
         let (sim, _server, session) = logged_in(pve_sim::Version::V9).await;
-        assert_eq!(session.client().inventory().await.unwrap().hosts.len(), 3);
+        assert_eq!(session.client.inventory().await.unwrap().hosts.len(), 3);
         let report = doctor::examine(Ok(session.credentials().clone()), &[]).await;
         assert!(report.ok, "{report}");
         assert_eq!(session.plan(&Wanted::default()).await.unwrap().token_id(), "capve@pve!capi");

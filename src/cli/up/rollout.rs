@@ -152,6 +152,7 @@ mod tests {
             cause: None,
             hint: None,
             paused: false,
+            has_come_up: true,
             needs_person: false,
         };
         ClusterView {
