@@ -6,6 +6,7 @@ use super::{
     Origin, Report, findings,
     manifest::Manifest,
     report::{Check, Status},
+    sizes,
 };
 use crate::proxmox::{Credentials, Inventory, StorageRow};
 
@@ -24,15 +25,10 @@ pub(crate) async fn examine_plan(
     foreseen: &Foreseen<'_>,
 ) -> Result<Report, String> {
     let Manifest { clusters, findings: mut found, .. } = Manifest::read(objects)?;
-    if let Some(credentials) = credentials {
-        found.extend(
-            findings(
-                Ok(credentials.clone()),
-                &clusters,
-                foreseen.new_storage.map_or(Origin::Manifests, Origin::PlanWithStorage),
-            )
-            .await,
-        );
+    let origin = foreseen.new_storage.map_or(Origin::Manifests, Origin::PlanWithStorage);
+    match credentials {
+        Some(credentials) => found.extend(findings(Ok(credentials.clone()), &clusters, origin).await),
+        None => found.extend(clusters.iter().flat_map(sizes::check_without_proxmox)),
     }
     let remarks = found.into_iter().filter_map(|mut finding| match (finding.status, finding.check) {
         (Status::Ok, _) => None,

@@ -2,7 +2,10 @@
 //!
 //! A size fails only where the machine cannot work, and gets a warning where it is merely tight.
 
-use super::{Check, Finding, manifest::Group};
+use super::{
+    Check, Finding,
+    manifest::{Cluster, Group},
+};
 use crate::{
     api::{
         State,
@@ -41,6 +44,19 @@ pub fn check(group: &Group, desired: &Desired, template: &VmConfig) -> Vec<Findi
     let memory = check_memory(group, hardware.memory_with(template));
     let disk = check_disk(group, &desired.source, hardware.root_size_with(template));
     [too_few_cpus, memory, disk].into_iter().flatten().collect()
+}
+
+/// The findings on machines that are made from an image. A clone's size depends on its template.
+pub fn check_without_proxmox(cluster: &Cluster) -> Vec<Finding> {
+    let of_group = |group: &Group| {
+        let found = match Desired::new(Default::default(), &group.spec, &cluster.spec) {
+            Ok(Desired { source: Source::Template(..), .. }) => Vec::new(),
+            Ok(desired) => check(group, &desired, &VmConfig::default()),
+            Err(state) => vec![Finding::failed(Check::Machine, state)],
+        };
+        found.into_iter().map(|finding| finding.about(&group.name)).collect::<Vec<_>>()
+    };
+    cluster.groups.iter().flat_map(of_group).collect()
 }
 
 fn check_memory(group: &Group, memory: u64) -> Option<Finding> {

@@ -26,7 +26,8 @@ fn worker_that_is_replaced_three_times_leaves_kubeadms_line_and_the_hint() {
         let is_third = |cluster: &Object| cluster["status"]["recentFailures"][0]["count"] == 3;
         let cluster = lab.wait("PveCluster", "c", "to list three failures", is_third).await?;
         let failing = lab.capve_output(&["status", "c"], 1).await?;
-        assert!(failing.contains("group/c-workers: KeepsFailing"), "{failing}");
+        let group = cluster.text("/status/recentFailures/0/template");
+        assert!(failing.contains(&format!("group/{group}: KeepsFailing")), "{failing}");
 
         let running = lab.wait_running(2).await?;
         let screen = lab.capve_output(&["status", "c"], 0).await?;

@@ -31,8 +31,9 @@ fn by_default_there_are_two_workers_flannel_and_the_users_key() {
     let objects = objects("-n team");
     assert!(objects.iter().all(|object| object["metadata"]["namespace"] == "team"));
     assert_eq!(of_kind(&objects, "MachineDeployment")[0]["spec"]["replicas"], 2);
-    let users = &of_kind(&objects, "KubeadmControlPlane")[0]["spec"]["kubeadmConfigSpec"]["users"];
-    assert_eq!(users[0]["sshAuthorizedKeys"], json!(["ssh-rsa AAAAB3 me: [at] home, #1"]));
+    let files = of_kind(&objects, "KubeadmControlPlane")[0]["spec"]["kubeadmConfigSpec"]["files"].as_array();
+    let keys = files.unwrap().iter().find(|file| file["path"] == "/etc/capve/ssh-keys").unwrap();
+    assert_eq!(keys["content"].as_str().unwrap().trim(), "ssh-rsa AAAAB3 me: [at] home, #1");
 
     let (cluster, set) = (of_kind(&objects, "Cluster")[0], of_kind(&objects, "ClusterResourceSet")[0]);
     assert_eq!(cluster["metadata"]["name"], "demo");
