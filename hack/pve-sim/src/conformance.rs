@@ -76,8 +76,18 @@ impl Sim {
     }
 }
 
+/// Whether a path is in a part of the API that the copy of the schema leaves out.
+pub(crate) fn is_left_out(schema: &Schema, path: &str) -> bool {
+    let lacks = |part: &str| !schema.keys().any(|known| known.starts_with(part));
+    ["/cluster/backup", "/cluster/firewall"].iter().any(|part| path.starts_with(part) && lacks(part))
+}
+
 fn fits(template: &str, path: &str) -> bool {
-    let depth = if template.ends_with("{volume}") { template.split('/').count() } else { usize::MAX };
+    let depth = if template.ends_with("{volume}") || template.ends_with("{cidr}") {
+        template.split('/').count()
+    } else {
+        usize::MAX
+    };
     let mut given = path.splitn(depth, '/');
     template
         .split('/')
@@ -86,6 +96,9 @@ fn fits(template: &str, path: &str) -> bool {
 }
 
 fn violations(schema: &Schema, call: &Call) -> Vec<String> {
+    if call.route.is_some_and(|route| is_left_out(schema, route)) {
+        return Vec::new();
+    }
     let fitting = |template: &&str| fits(template, &call.path);
     let template = call.route.filter(fitting).or_else(|| schema.keys().map(String::as_str).find(fitting));
     let Some((template, methods)) = template.and_then(|template| schema.get_key_value(template)) else {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::model::{Vm, smbios_uuid};
-use crate::{Seed, Sim};
+use crate::{Firewall, HaGroup, HaRule, Seed, Settings, Sim, VmFirewall};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Actor {
@@ -21,7 +21,7 @@ pub enum Actor {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum What {
     Created,
-    /// The config keys that changed, pending ones included; or `pool`, or `ha`.
+    /// The config keys that changed, pending ones included; or `pool`, `ha` or `firewall`.
     Changed(Vec<String>),
     Started,
     Stopped,
@@ -112,6 +112,17 @@ pub struct TaskView {
     pub exit_status: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HaResource {
+    pub vmid: u32,
+    /// The state that was asked for.
+    pub wanted: String,
+    /// The manager's state, which is `None` until its first round.
+    pub state: Option<&'static str>,
+    /// Such as `group` and `comment`.
+    pub options: Settings,
+}
+
 impl Sim {
     /// Templates and containers too.
     pub fn vms(&self) -> Vec<VmView> {
@@ -124,6 +135,45 @@ impl Sim {
 
     pub fn vm_named(&self, name: &str) -> Option<VmView> {
         self.state().vms().find(|vm| vm.get("name") == Some(name)).map(VmView::of)
+    }
+
+    pub fn ha_resources(&self) -> Vec<HaResource> {
+        let resource = |vm: &Vm| {
+            let (state, options) = (vm.ha_service.state, vm.ha_service.options.clone());
+            Some(HaResource { vmid: vm.vmid, wanted: vm.ha.clone()?, state, options })
+        };
+        self.state().vms().filter_map(resource).collect()
+    }
+
+    pub fn ha_groups(&self) -> Vec<HaGroup> {
+        self.state().ha_groups.values().cloned().collect()
+    }
+
+    pub fn ha_rules(&self) -> Vec<HaRule> {
+        self.state().ha_rules.clone()
+    }
+
+    /// The host and VMID of each QEMU that runs on, although HA has taken its VM to another host.
+    pub fn stray_vms(&self) -> Vec<(String, u32)> {
+        let state = self.state();
+        state
+            .hosts
+            .iter()
+            .flat_map(|(name, host)| host.strays.iter().map(|vmid| (name.clone(), *vmid)))
+            .collect()
+    }
+
+    pub fn firewall(&self) -> Firewall {
+        self.state().firewall.clone()
+    }
+
+    /// It is empty if nothing was ever set.
+    pub fn vm_firewall(&self, vmid: u32) -> VmFirewall {
+        self.state().firewall.vms.get(&vmid).cloned().unwrap_or_default()
+    }
+
+    pub fn backup_jobs(&self) -> BTreeMap<String, Settings> {
+        self.state().backup_jobs.clone()
     }
 
     /// A token with the privileges that it has now, whether the world gave it or the API made it.

@@ -30,13 +30,14 @@ pub use faults::{Fault, Gate, Rule, RuleId};
 pub use guest::{
     Agent, Boot, Exec, ExecResult, Guest, Joined, KUBEADM_ERROR, Outcome, Recording, Script, Seed,
 };
-pub use inspect::{Actor, Change, TaskView, VmView, VolumeView, What};
+pub use inspect::{Actor, Change, HaResource, TaskView, VmView, VolumeView, What};
 pub use operator::Backup;
 pub use server::Server;
 pub use sim::Sim;
 pub use timings::Timings;
 pub use version::Version;
 pub use world::{
-    BridgeAddress, Ha, Host, PciMapping, Pool, ROOT_PASSWORD, Storage, StorageKind, TOKEN_ID, TOKEN_SECRET,
-    Token, User, VmSpec, Vnet, WebImage, World,
+    Affinity, BridgeAddress, Firewall, Ha, HaGroup, HaRule, Host, IpSet, IpSetEntry, PciMapping, Pool,
+    ROOT_PASSWORD, SecurityGroup, Settings, Storage, StorageKind, TOKEN_ID, TOKEN_SECRET, Token, User,
+    VmFirewall, VmSpec, Vnet, WebImage, World,
 };

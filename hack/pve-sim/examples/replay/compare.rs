@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::transcript::{Exchange, Reply};
-use crate::varying::{identity, mask, mask_guest_facts, regex};
+use crate::varying::{identity, mask, mask_guest_facts, mask_ha_status, regex};
 
 /// Each side is the status, the reason and the body, without what varies or was left out.
 pub struct Comparison {
@@ -32,6 +32,9 @@ impl Comparison {
         if exchange.path.contains("/agent/") {
             comparison
                 .both(|side| side.pointer_mut("/body/data/result").into_iter().for_each(mask_guest_facts));
+        }
+        if exchange.path.starts_with("/cluster/ha/status/") {
+            comparison.both(|side| side.pointer_mut("/body/data").into_iter().for_each(mask_ha_status));
         }
         exchange.trimmed.split(';').for_each(|clause| comparison.trim(clause.trim()));
         comparison.both(mask);

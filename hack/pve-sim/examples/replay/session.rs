@@ -201,10 +201,11 @@ impl<'a> Session<'a> {
                 self.aliases.entry(theirs.clone()).or_insert_with(|| ours.clone());
             }
             (Value::Array(theirs), Value::Array(ours)) => {
-                theirs
-                    .iter()
-                    .zip(ours)
-                    .for_each(|(theirs, ours)| self.learn_aliases(&theirs["upid"], &ours["upid"]));
+                for (theirs, ours) in theirs.iter().zip(ours) {
+                    self.learn_aliases(&theirs["upid"], &ours["upid"]);
+                    let digests = theirs.get("digest").zip(ours.get("digest"));
+                    self.aliases.extend(digests.map(|(theirs, ours)| (text(theirs), text(ours))));
+                }
             }
             (Value::Object(theirs), Value::Object(ours)) => {
                 let pairs =

@@ -91,7 +91,7 @@ fn the_inventory_may_lag_by_seconds_and_no_longer() {
 #[test]
 fn a_note_that_is_not_understood_ends_the_replay_and_the_rest_is_counted() {
     let (served, unserved) =
-        (call(0, "GET /cluster/nextid", json!("101")), call(0, "GET /cluster/backup", json!([])));
+        (call(0, "GET /cluster/nextid", json!("101")), call(0, "GET /cluster/replication", json!([])));
     let report = replay(json!([served, {"note": "An administrator repaints the rack."}, served, unserved]));
     assert_eq!((report.agreed, report.missed, report.ended_early, report.unserved.len()), (1, 1, 1, 1));
 }

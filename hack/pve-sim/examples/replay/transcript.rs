@@ -39,6 +39,8 @@ pub struct Scene {
     pub ha: Option<Value>,
     pub ha_master: Option<String>,
     pub ha_resources: BTreeMap<String, String>,
+    pub security_groups: BTreeMap<String, String>,
+    pub backup_jobs: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]

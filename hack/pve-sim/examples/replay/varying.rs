@@ -9,11 +9,11 @@ use regex::Regex;
 use serde_json::Value;
 
 const FIGURES: &str = "avail cgroup-mode cpu ctime disk diskread diskwrite endtime mem memhost netin netout \
-    notafter notbefore pid pstart starttime total uptime used used_fraction";
+    next-run notafter notbefore pid pstart starttime timestamp total uptime used used_fraction";
 /// A transcript's world does not give the size of its hosts and storages.
 const CAPACITIES: &str = "maxcpu maxdisk maxmem";
 const TEXTS: &str = "CSRFPreventionToken clustername digest fingerprint pem running-machine running-qemu \
-    runningcpu runningmachine ssl_fingerprint ticket";
+    runningcpu runningmachine ssl_fingerprint ticket uid";
 /// Objects of counters, by device.
 const COUNTERS: &str = "blockstat nics";
 
@@ -24,6 +24,7 @@ static PATTERNS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"(?i)\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "UUID"),
         (r"\b[0-9a-f]{32,}\b", "HASH"),
         (r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?", "TIME"),
+        (r"\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}", "TIME"),
         (r"duration \d\d:\d\d:\d\d", "duration *"),
         (r"(ctime|creation-qemu)=[\d.]+", "$1=*"),
         (r"(\.tmp(_dwnl)?)\.\d+", "$1.*"),
@@ -104,7 +105,8 @@ pub fn mask(value: &mut Value) {
 
 /// What names a row in its list.
 pub fn identity(row: &Value) -> Option<String> {
-    let keys = ["id", "volid", "vmid", "storage", "iface", "filename", "sid", "poolid", "name"];
+    let keys =
+        ["id", "volid", "vmid", "storage", "iface", "filename", "sid", "poolid", "name", "pos", "rule"];
     keys.iter().find_map(|key| row.get(key)).map(Value::to_string)
 }
 
@@ -117,4 +119,25 @@ pub fn mask_guest_facts(value: &mut Value) {
         Value::Object(fields) => fields.values_mut().for_each(mask_guest_facts),
         _ => {}
     }
+}
+
+/// Masks what HA's status owes to chance or to the time before the scenario: which host is the master, which
+/// agents still hold their locks, their last results, and whether a start has been confirmed yet.
+pub fn mask_ha_status(status: &mut Value) {
+    for row in status.as_array_mut().into_iter().flatten() {
+        let mut text = row["status"].as_str().unwrap_or_default().to_owned();
+        if row["type"] == "master" || row["type"] == "fencing" {
+            text = text.replace(row["node"].take().as_str().unwrap_or_default(), "");
+        }
+        if row["state"] == "starting" {
+            row["state"] = "started".into();
+        }
+        row["status"] = text
+            .replace("idle, watchdog standby", "active, watchdog active")
+            .replace("starting", "started")
+            .into();
+    }
+    status.pointer_mut("/manager_status/master_node").map(Value::take);
+    let agents = status.get_mut("lrm_status").and_then(Value::as_object_mut);
+    agents.into_iter().flatten().for_each(|(_, agent)| _ = agent["results"].take());
 }

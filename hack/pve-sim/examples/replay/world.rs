@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use pve_sim::{
-    Ha, Host, PciMapping, Pool, Sim, Storage, Timings, Token, User, Version, VmSpec, Vnet, WebImage, World,
+    Firewall, Ha, Host, PciMapping, Pool, Settings, Sim, Storage, Timings, Token, User, Version, VmSpec,
+    Vnet, WebImage, World,
 };
 
 use crate::transcript::{Scene, Transcript, Vm, text};
@@ -107,6 +108,43 @@ fn web(scene: &Scene) -> BTreeMap<String, WebImage> {
     images.collect()
 }
 
+/// From sentences such as "in, accept, tcp port 6443".
+fn firewall(scene: &Scene) -> Firewall {
+    let pattern = regex(r"(in|out), (\w+), (\w+) port (\d+)");
+    scene.security_groups.iter().fold(Firewall::default(), |firewall, (name, sentence)| {
+        let rules = pattern.captures_iter(sentence).map(|found| {
+            let [kind, action, proto, port] = found.extract().1;
+            let action = action.to_uppercase();
+            Settings::from([
+                ("type", kind),
+                ("action", &action),
+                ("proto", proto),
+                ("dport", port),
+                ("enable", "1"),
+            ])
+        });
+        firewall.group(name, rules)
+    })
+}
+
+/// From a sentence such as "all but 218", "216 and 217, mode stop" or "pool k8s; disabled".
+fn backup_job(sentence: &str) -> Settings {
+    let mut job = Settings::from([("schedule", "02:30"), ("storage", "local")]);
+    let vmids = Vec::from_iter(regex(r"\b\d{3,}\b").find_iter(sentence).map(|vmid| vmid.as_str())).join(",");
+    let takes_all = sentence.starts_with("all");
+    if takes_all {
+        job.set("all", "1");
+    }
+    if !vmids.is_empty() {
+        job.set(if takes_all { "exclude" } else { "vmid" }, &vmids);
+    }
+    if sentence.contains("disabled") {
+        job.set("enabled", "0");
+    }
+    regex(r"(mode|pool) (\w+)").captures_iter(sentence).for_each(|found| job.set(&found[1], &found[2]));
+    job
+}
+
 /// The true checksum of each URL that was downloaded with a wrong one.
 fn downloads(transcript: &Transcript) -> BTreeMap<String, String> {
     let wrong = transcript.wrong_checksums();
@@ -134,6 +172,12 @@ pub fn build(transcript: &Transcript) -> Result<Sim> {
             .collect(),
         qdevice: scene.qdevice.is_some(),
         ha: has_ha.then(|| Ha { master: scene.ha_master.clone() }),
+        firewall: firewall(scene),
+        backup_jobs: scene
+            .backup_jobs
+            .iter()
+            .map(|(id, sentence)| (id.clone(), backup_job(sentence)))
+            .collect(),
         storages: storages(scene),
         vnets: vnets(scene),
         cpu_models: scene.cpu_models.iter().map(|name| name.trim_start_matches("custom-").into()).collect(),

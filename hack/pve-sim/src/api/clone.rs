@@ -137,6 +137,8 @@ async fn run(request: Request, worker: Worker, source_runs: bool) -> ApiResult<(
         );
     };
 
+    sim.state().copy_firewall(request.vmid(), newid);
+
     let mut made = Vec::new();
     let Err(error) = fill(&request, &worker, plan, incarnation, &mut made).await else { return Ok(()) };
     sim.change(|state| {

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::nodes;
 use super::request::{Request, without_nulls};
-use super::{ha_manager, nodes};
 use crate::PciMapping;
 use crate::error::{ApiError, ApiResult, fail};
 use crate::model::{Sample, State, Vm};
@@ -55,7 +55,7 @@ pub(super) fn resources(request: &Request, state: &mut State) -> ApiResult<Value
     if wanted("node") {
         rows.extend(nodes::rows(request, state).map(|(name, mut row)| {
             row["cgroup-mode"] = 2.into();
-            row["hastate"] = state.ha.as_ref().map(|_| ha_manager::host_state(state, name)).into();
+            row["hastate"] = state.ha_has_run().then(|| state.ha_state_of_host(name)).into();
             without_nulls(row)
         }));
     }
@@ -108,10 +108,7 @@ fn storage_rows(request: &Request, state: &State) -> Vec<Value> {
             continue;
         }
         for node in state.hosts.keys().filter(|node| storage.is_on(node)) {
-            let is_new =
-                state.storages_added.get(name).is_some_and(|at| at.elapsed() < state.timings.inventory);
-            let is_sampled =
-                state.has_samples(&request.receiver, node) && !state.storages_off.contains(name) && !is_new;
+            let is_sampled = state.has_storage_sample(&request.receiver, node, name);
             let (used, total) = is_sampled.then(|| state.usage(node, storage)).unzip();
             rows.push(without_nulls(json!({
                 "id": format!("storage/{node}/{name}"),
@@ -199,5 +196,8 @@ fn mapping_row(state: &State, mapping: &PciMapping) -> Value {
         (0..*count).map(move |slot| format!("id=10de:2231,node={host},path=0000:{bus:02x}:{slot:02x}.0"))
     });
     let mdev = mapping.mdev.then_some(1);
-    without_nulls(json!({"id": mapping.id, "type": "pci", "map": Vec::from_iter(map), "mdev": mdev}))
+    let live = state.live_migration_mappings.contains(&mapping.id).then_some(1);
+    without_nulls(
+        json!({"live-migration-capable": live, "id": mapping.id, "type": "pci", "map": Vec::from_iter(map), "mdev": mdev}),
+    )
 }

@@ -81,11 +81,18 @@ async fn run(request: Request, worker: Worker) -> ApiResult<()> {
             state.active_storage(host, &storage.name)?;
         }
         state.check_writable(host, vmid)?;
+        if request.flag("purge") {
+            state.purge_from_backup_jobs(vmid);
+            if was_under_ha {
+                state.purge_from_ha_rules(vmid);
+            }
+        }
         state.destroy_but(vmid, &worker.actor, unreferenced, &stuck).map(|()| was_under_ha)
     })?;
     if request.flag("purge") {
         worker.log(format!("purging VM {vmid} from related configurations.."));
         if was_under_ha {
+            sim.alert_ha_manager();
             worker.log(format!("NOTE: removed VM {vmid} from HA resource configuration."));
         }
     }

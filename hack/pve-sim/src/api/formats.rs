@@ -96,6 +96,17 @@ pub(super) fn user_id(text: &str) -> Checked {
     ensure(holds, &format!("value '{text}' does not look like a valid user name"))
 }
 
+/// The name of an HA group or rule.
+pub(super) fn config_id(text: &str) -> Checked {
+    let holds = text.len() > 1 && text.starts_with(|c: char| c.is_ascii_alphabetic()) && made_of(text, "_-");
+    ensure(holds, &format!("invalid configuration ID '{text}'"))
+}
+
+/// The name of a security group, an IP set or an alias.
+pub(super) fn firewall_name(text: &str) -> Checked {
+    matching(config_id(text).is_ok())
+}
+
 /// A realm's name has the same syntax.
 pub(super) fn token_name(text: &str) -> Checked {
     matching(text.len() > 1 && text.starts_with(|c: char| c.is_ascii_alphabetic()) && made_of(text, "._-"))

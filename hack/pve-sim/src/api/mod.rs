@@ -3,6 +3,7 @@
 mod account_routes;
 mod acl;
 mod agent;
+mod backup;
 mod clone;
 mod cluster;
 mod config;
@@ -10,9 +11,9 @@ mod create;
 mod destroy;
 mod disks;
 mod download;
+mod firewall;
 mod formats;
 mod ha;
-mod ha_manager;
 mod login;
 mod migrate;
 mod multipart;
@@ -23,6 +24,7 @@ mod power;
 mod request;
 mod route;
 pub(crate) mod routes;
+mod sections;
 mod status;
 mod storage;
 mod storage_config;
@@ -57,7 +59,7 @@ impl Sim {
     /// Serves a request as `host` would. As on Proxmox, a caller that gives up stops nothing.
     pub async fn handle_at(&self, host: &str, request: http::Request<Bytes>) -> http::Response<Bytes> {
         let parsed = wire::parse(request, self.version());
-        let route = routes::find(&parsed.method, &parsed.path);
+        let route = routes::find(&parsed.method, &parsed.path).filter(|route| route.since <= self.version());
         let mut call = Call {
             at: self.state().elapsed(),
             host: host.into(),
@@ -157,9 +159,7 @@ impl Sim {
             Err(denied) if route.is_upload() => return Err(self.refuse_slowly(403, &denied.message).await),
             allowed => allowed?,
         }
-        // An upload is not forwarded: the host that took it copies it to the one in the path.
-        let is_forwarded = request.get("node").is_some() && !route.is_upload();
-        let host = if is_forwarded { request.host() } else { &request.receiver };
+        let host = if route.is_forwarded { request.host() } else { &request.receiver };
         let workers = self.state().resolve(host)?.workers.clone();
         if !self.state().reaches(&request.receiver, host) {
             return Err(ApiError::no_route_to_host());

@@ -25,6 +25,8 @@ pub(crate) struct Param {
     pub max_length: Option<usize>,
     pub choices: Vec<&'static str>,
     pub since: Version,
+    /// It is known only together with one of these values of `type`. Empty means always.
+    types: &'static [&'static str],
     format: Option<Format>,
 }
 
@@ -39,6 +41,7 @@ fn typed(name: &'static str, kind: &'static str) -> Param {
         max_length: None,
         choices: Vec::new(),
         since: Version::V8Early,
+        types: &[],
         format: None,
     }
 }
@@ -97,6 +100,10 @@ impl Param {
         Self { since, ..self }
     }
 
+    pub(super) fn for_types(self, types: &'static [&'static str]) -> Self {
+        Self { types, ..self }
+    }
+
     pub(super) fn format(self, format: Format) -> Self {
         Self { format: Some(format), ..self }
     }
@@ -142,7 +149,12 @@ impl Param {
 }
 
 pub(super) fn verify(table: &[Param], values: &Values, version: Version) -> ApiResult<()> {
-    let known = || table.iter().filter(|param| param.since <= version);
+    let kind = values.get("type").and_then(|kinds| kinds.first()).map_or("", String::as_str);
+    let known = || {
+        table
+            .iter()
+            .filter(|param| param.since <= version && (param.types.is_empty() || param.types.contains(&kind)))
+    };
     let missing = known().filter(|param| param.required && !values.contains_key(param.name));
     let mut errors: BTreeMap<String, String> =
         missing.map(|param| (param.name.into(), MISSING.into())).collect();

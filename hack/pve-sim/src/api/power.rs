@@ -39,9 +39,7 @@ fn ask_ha_manager(request: Request, start: bool) -> Value {
         worker.log(format!("Requesting HA {verb} for VM {vmid}"));
         worker.work(Duration::ZERO).await?;
         sim.state().check_quorum(request.host())?;
-        if sim.state().vm(vmid)?.ha_service.state == Some("error") {
-            fail!("service 'vm:{vmid}' in error state, must be disabled and fixed first");
-        }
+        sim.state().vm(vmid)?.check_not_in_ha_error()?;
         sim.state().edit(vmid, &worker.actor, |vm| vm.ha = Some(wanted.into()))?;
         sim.ask_ha_manager(vmid);
         Ok(())
@@ -64,6 +62,9 @@ pub(super) async fn boot(worker: &Worker, host: &str, vmid: u32) -> ApiResult<()
     let sim = &worker.sim;
     let check = |state: &State| state.check_start(state.load(host, vmid)?);
     let _lock = worker.lock_config(host, vmid).await?;
+    if sim.state().load(host, vmid).is_ok_and(|vm| vm.is_running() && vm.get("lock") == Some("backup")) {
+        return sim.change(|state| state.resume(vmid, &worker.actor));
+    }
     check(&sim.state())?;
     let vm = sim.state().vm(vmid)?.clone();
     let warnings = sim.state().start_warnings(&vm);

@@ -6,8 +6,17 @@ use serde_json::Value;
 use super::params::{Param, string, vmid};
 use super::request::Request;
 use super::wire;
+use crate::Version;
 use crate::error::ApiResult;
 use crate::model::State;
+
+/// The handler for an `async fn`.
+macro_rules! slow {
+    ($handler:path) => {
+        $crate::api::route::Handler::Slow(|request| Box::pin($handler(request)))
+    };
+}
+pub(super) use slow;
 
 pub(crate) struct Route {
     pub method: &'static str,
@@ -16,6 +25,9 @@ pub(crate) struct Route {
     pub params: Vec<Param>,
     /// It runs in pvedaemon, and so needs one of the host's workers.
     pub protected: bool,
+    pub since: Version,
+    /// The host in the path answers it, and not the one that took the connection.
+    pub(super) is_forwarded: bool,
     pub(super) needs: Needs,
     pub(super) handler: Handler,
     segments: Vec<&'static str>,
@@ -71,7 +83,18 @@ pub(super) fn route(call: &'static str, needs: Needs, handler: Handler) -> Route
     let names = segments.iter().copied().filter_map(placeholder);
     let params =
         names.map(|name| if name == "vmid" { vmid(name) } else { string(name) }.required()).collect();
-    Route { method, path, params, protected: true, needs, handler, segments }
+    let is_forwarded = path.starts_with("/nodes/{node}");
+    Route {
+        method,
+        path,
+        params,
+        protected: true,
+        since: Version::V8Early,
+        is_forwarded,
+        needs,
+        handler,
+        segments,
+    }
 }
 
 fn placeholder(segment: &'static str) -> Option<&'static str> {
@@ -97,13 +120,27 @@ impl Route {
         Self { protected: false, ..self }
     }
 
+    pub(super) fn unforwarded(self) -> Self {
+        Self { is_forwarded: false, ..self }
+    }
+
+    pub(super) fn since(self, since: Version) -> Self {
+        Self { since, ..self }
+    }
+
+    /// Describes a parameter in the path that is more than a string.
+    pub(super) fn with(mut self, param: Param) -> Self {
+        self.params.retain(|other| other.name != param.name);
+        self.taking([param.required()])
+    }
+
     pub(super) fn is_upload(&self) -> bool {
         self.path.ends_with("/upload")
     }
 
-    /// A volume's id may hold slashes, so it takes the rest of the path.
+    /// A volume's id or a network may hold slashes, so it takes the rest of the path.
     fn is_open_ended(&self) -> bool {
-        self.path.ends_with("{volume}")
+        self.path.ends_with("{volume}") || self.path.ends_with("{cidr}")
     }
 
     pub(super) fn matches(&self, given: &[&str]) -> bool {

@@ -5,18 +5,13 @@ use std::sync::LazyLock;
 use super::params::{array, boolean, choice, integer, string, vmid};
 use super::route::Handler::{Now, Paged, Slow};
 use super::route::Needs::{self, Agent, Custom, Nothing, On, OnHost, OnPool, OnRoot, OnStorage, OnVm};
-use super::route::{Route, route};
+use super::route::{Route, route, slow};
 use super::{
-    account_routes, agent, clone, cluster, config, create, destroy, disks, download, formats, ha, migrate,
-    nodes, pools, power, status, storage, storage_config, suspend, tasks, upload, vm_options,
+    account_routes, agent, backup, clone, cluster, config, create, destroy, disks, download, firewall,
+    formats, ha, migrate, nodes, pools, power, status, storage, storage_config, suspend, tasks, upload,
+    vm_options,
 };
 use crate::Version::{V8, V9, V9Early};
-
-macro_rules! slow {
-    ($handler:path) => {
-        Slow(|request| Box::pin($handler(request)))
-    };
-}
 
 pub(crate) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     let groups = [
@@ -27,6 +22,9 @@ pub(crate) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         cluster_routes(),
         host_routes(),
         account_routes::all(),
+        ha::routes(),
+        firewall::routes(),
+        backup::routes(),
     ];
     groups.into_iter().flatten().collect()
 });
@@ -54,22 +52,6 @@ fn cluster_routes() -> Vec<Route> {
             .unprotected()
             .taking([string("check-node")]),
         route("GET /cluster/mapping/pci/{id}", Custom(cluster::may_see_mapping), Now(cluster::pci_mapping)),
-        route("GET /cluster/ha/resources", OnRoot("Sys.Audit"), Now(ha::list))
-            .unprotected()
-            .taking([choice("type", "ct vm")]),
-        route("GET /cluster/ha/resources/{sid}", OnRoot("Sys.Audit"), Now(ha::read)).unprotected(),
-        route("POST /cluster/ha/resources", OnRoot("Sys.Console"), slow!(ha::add)).taking([
-            string("sid").required(),
-            choice("type", "ct vm"),
-            choice("state", "started stopped enabled disabled ignored"),
-            string("comment").length(4096),
-            string("group"),
-            integer("max_relocate").min(0),
-            integer("max_restart").min(0),
-            boolean("failback").since(V9Early),
-        ]),
-        route("DELETE /cluster/ha/resources/{sid}", OnRoot("Sys.Console"), Now(ha::remove))
-            .taking([boolean("purge").since(V9)]),
         route("GET /pools", Nothing, Now(pools::list)).unprotected().taking([pool_id(), member_type()]),
         route("GET /pools/{poolid}", OnPool("Pool.Audit"), Now(pools::read))
             .unprotected()
@@ -232,6 +214,11 @@ fn storage_routes() -> Vec<Route> {
     const KINDS: &str = "btrfs cephfs cifs dir esxi iscsi iscsidirect lvm lvmthin nfs pbs rbd zfs zfspool";
     const DEFINE: Needs = On("/storage", "Datastore.Allocate");
     vec![
+        route("GET /storage", Nothing, Now(storage_config::list))
+            .unprotected()
+            .taking([choice("type", KINDS)]),
+        route("GET /storage/{storage}", OnStorage(&["Datastore.Allocate"]), Now(storage_config::read))
+            .unprotected(),
         route("POST /storage", DEFINE, Now(storage_config::create))
             .taking([string("storage").required(), choice("type", KINDS).required(), boolean("shared")])
             .taking(["content", "nodes", "path"].map(string)),
@@ -247,7 +234,9 @@ fn storage_routes() -> Vec<Route> {
             .taking([integer("delay").min(1).max(30)]),
         route("POST /nodes/{node}/storage/{storage}/upload", UPLOAD, slow!(upload::upload))
             .taking(file())
-            .taking([string("tmpfilename")]),
+            .taking([string("tmpfilename")])
+            // The host that took an upload copies it to the one in the path.
+            .unforwarded(),
         route("POST /nodes/{node}/storage/{storage}/download-url", DOWNLOAD, slow!(download::download))
             .taking(file())
             .taking([string("url").format(formats::url).required(), string("compression")])

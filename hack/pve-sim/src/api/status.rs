@@ -49,7 +49,8 @@ pub(super) fn running_machine(vm: &Vm, version: Version) -> String {
 }
 
 pub(super) fn current(request: &Request, state: &mut State) -> ApiResult<Value> {
-    let vm = state.load(request.host(), request.vmid())?;
+    let (host, vmid) = (request.host(), request.vmid());
+    let vm = state.stray(host, vmid).map_or_else(|| state.load(host, vmid), Ok)?;
     let mut row = row(vm, state.version);
     row["qmpstatus"] = vm.run_state().into();
     row["agent"] = vm.agent_enabled().then_some(1).into();

@@ -13,7 +13,7 @@ pub(super) const SEE: &[&str] = &["Datastore.Audit", "Datastore.AllocateSpace"];
 
 fn status_row(state: &State, host: &str, storage: &Storage) -> Value {
     let present = storage.is_on(host);
-    let is_active = present && !state.storages_off.contains(&storage.name);
+    let is_active = present && state.outage(host, &storage.name).is_none();
     let (used, total) = if is_active { state.usage(host, storage) } else { (0, 0) };
     json!({
         "type": storage.kind.name(),

@@ -87,12 +87,13 @@ pub(super) async fn resume(request: Request) -> ApiResult<Value> {
             return power::boot(&worker, host, vmid).await;
         }
         let _lock = worker.lock_config(host, vmid).await?;
-        let mut state = worker.sim.state();
-        let vm = state.load(host, vmid)?;
-        if vm.halted.is_some() {
-            check_unlocked(vm)?;
-        }
-        state.edit(vmid, &worker.actor, |vm| vm.halted = None)
+        worker.sim.change(|state| {
+            let vm = state.load(host, vmid)?;
+            if vm.halted.is_some() {
+                check_unlocked(vm)?;
+            }
+            state.resume(vmid, &worker.actor)
+        })
     });
     Ok(upid.into())
 }

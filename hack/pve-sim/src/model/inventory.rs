@@ -62,6 +62,14 @@ impl State {
         self.silence(viewer, host).is_none_or(|time| time < KEPT_FOR && !self.timings.inventory.is_zero())
     }
 
+    /// Whether `viewer` has a sample of a storage on `host`. That of a failed storage is kept like any other.
+    pub fn has_storage_sample(&self, viewer: &str, host: &str, storage: &str) -> bool {
+        let is_new = self.storages_added.get(storage).is_some_and(|at| at.elapsed() < self.timings.inventory);
+        let has_expired =
+            self.outage(host, storage).is_some_and(|it| it.since.is_none_or(|at| at.elapsed() >= KEPT_FOR));
+        self.has_samples(viewer, host) && !is_new && !has_expired
+    }
+
     /// Brings every sample up to date, before they are listed.
     pub fn sample_all(&mut self) {
         if !self.timings.inventory.is_zero() {

@@ -2,8 +2,11 @@
 
 mod access;
 mod accounts;
+mod backup;
 mod cpu;
+mod ha;
 mod inventory;
+mod mobility;
 mod options;
 mod power;
 mod property;
@@ -13,6 +16,7 @@ mod storage;
 mod vm;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher as _};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,18 +26,22 @@ use tokio::time::Instant;
 
 pub(crate) use access::privileges;
 pub(crate) use accounts::{ADMINISTRATOR, Account, Accounts, Grant, Ticket};
+pub(crate) use backup::PRELAUNCH;
 pub(crate) use cpu::cpu_type;
+pub(crate) use ha::{Choice, HaService, LOCK_LIFE};
 pub(crate) use inventory::Sample;
+pub(crate) use mobility::{LocalVolume, Reference};
 pub(crate) use options::normalize_tags;
 pub(crate) use property::{NIC_MODELS, Property, drives, family, format_size, is_drive, parse_size};
-pub(crate) use storage::{NewDisk, Volume, storage_of};
-pub(crate) use vm::{Config, HaService, Vm, smbios_uuid};
+pub(crate) use storage::{NewDisk, Outage, Volume, storage_of};
+pub(crate) use vm::{Config, Vm, smbios_uuid};
 
 use crate::error::{ApiError, ApiResult};
 use crate::guest::Signal;
 use crate::tasks::Tasks;
 use crate::{
-    Actor, Change, Error, Ha, Host, PciMapping, Pool, Storage, Timings, Token, Version, Vnet, WebImage, World,
+    Actor, Change, Error, Firewall, Ha, HaGroup, HaRule, Host, PciMapping, Pool, Settings, Storage, Timings,
+    Token, Version, Vnet, WebImage, World,
 };
 
 const WORKERS_PER_HOST: usize = 3;
@@ -45,6 +53,8 @@ pub(crate) struct HostState {
     pub off_since: Option<Instant>,
     pub cut_off: Option<quorum::CutOff>,
     pub in_maintenance: bool,
+    /// The VMIDs whose QEMU still runs here, although HA has given the VM to another host.
+    pub strays: BTreeSet<u32>,
     /// pvedaemon's.
     pub workers: Arc<Semaphore>,
 }
@@ -64,9 +74,16 @@ pub(crate) struct State {
     pub expected_votes: Option<usize>,
     pub qdevice: bool,
     pub ha: Option<Ha>,
+    /// When the first HA resource was added, if the manager had never run before.
+    pub ha_woken: Option<Instant>,
+    pub ha_groups: BTreeMap<String, HaGroup>,
+    pub ha_rules: Vec<HaRule>,
+    pub firewall: Firewall,
+    pub backup_jobs: BTreeMap<String, Settings>,
+    pub live_migration_mappings: Vec<String>,
     /// Root can log in from each host to the others.
     pub ssh_works: bool,
-    pub storages_off: BTreeSet<String>,
+    pub outages: Vec<Outage>,
     /// When each storage was added through the API. The inventory has no sample of it at first.
     pub storages_added: BTreeMap<String, Instant>,
     /// The hosts and contents of uploads that were refused, and stay in `/var/tmp`.
@@ -105,8 +122,10 @@ impl State {
             off_since: None,
             cut_off: None,
             in_maintenance: false,
+            strays: BTreeSet::new(),
             workers: Arc::new(Semaphore::new(WORKERS_PER_HOST)),
         });
+        let storages = world.storages.into_iter().map(Storage::checked).collect::<Result<Vec<_>, _>>()?;
         let mut state = Self {
             version: world.version,
             timings: world.timings,
@@ -114,15 +133,21 @@ impl State {
             expected_votes: None,
             qdevice: world.qdevice,
             ha: world.ha,
+            ha_woken: None,
+            ha_groups: by_name("ha_groups", world.ha_groups, |group| &group.name)?,
+            ha_rules: Vec::new(),
+            firewall: world.firewall,
+            backup_jobs: world.backup_jobs,
+            live_migration_mappings: world.live_migration_mappings,
             ssh_works: true,
-            storages_off: BTreeSet::new(),
+            outages: Vec::new(),
             storages_added: BTreeMap::new(),
             spooled: Vec::new(),
             vnets: by_name("vnets", world.vnets, |vnet| &vnet.name)?,
             cpu_models: world.cpu_models,
             web: world.web,
             hosts: by_name("hosts", hosts, |host| &host.spec.name)?,
-            storages: by_name("storages", world.storages, |storage| &storage.name)?,
+            storages: by_name("storages", storages, |storage| &storage.name)?,
             pci_mappings: by_name("pci_mappings", world.pci_mappings, |mapping| &mapping.id)?,
             pools: by_name("pools", world.pools, |pool| &pool.name)?,
             tokens: BTreeMap::new(),
@@ -195,6 +220,14 @@ impl State {
         let [a, b, c]: [u8; 3] = self.random.random();
         format!("BC:24:11:{a:02X}:{b:02X}:{c:02X}")
     }
+}
+
+/// Has the form of Proxmox's digests, which are the SHA-1 of a config file.
+pub(crate) fn digest_of(content: &impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    content.hash(&mut hasher);
+    let hash = hasher.finish();
+    format!("{hash:016x}{:016x}{:08x}", hash.reverse_bits(), (hash >> 16) as u32)
 }
 
 fn no_such_host(name: &str) -> ApiError {

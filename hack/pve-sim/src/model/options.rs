@@ -10,6 +10,9 @@ use crate::guest::Signal;
 /// The size of a cloud-init drive, an EFI disk or a TPM's state.
 const SMALL_DISK: u64 = 4 << 20;
 
+/// The options of a disk that QEMU takes only as it attaches the disk. Others, such as `backup`, change at once.
+const FIXED_WHILE_RUNNING: [&str; 7] = ["aio", "cache", "discard", "iothread", "queues", "ro", "ssd"];
+
 pub(crate) fn normalize_tags(tags: &str) -> String {
     let tags = tags.split([';', ',', ' ']).filter(|tag| !tag.is_empty()).map(str::to_lowercase);
     Vec::from_iter(tags.collect::<BTreeSet<_>>()).join(";")
@@ -202,6 +205,13 @@ fn keep_as_unused(vm: &mut Vm, volid: String) {
 /// With the default `hotplug` setting: network, disk and USB.
 fn applies_live(key: &str, old: Option<&str>, new: Option<&str>) -> bool {
     let is_cdrom = |value: Option<&str>| value.is_some_and(|value| Property::drive(value).is_cdrom());
+    if is_drive(key)
+        && let Some((old, new)) = old.map(Property::drive).zip(new.map(Property::drive))
+        && old.head == new.head
+        && !old.is_cdrom()
+    {
+        return FIXED_WHILE_RUNNING.iter().all(|option| old.get(option) == new.get(option));
+    }
     match family(key) {
         "name" | "description" | "tags" | "onboot" | "protection" | "startup" | "lock" | "shares" => true,
         "ipconfig" | "ciuser" | "cipassword" | "sshkeys" | "nameserver" | "searchdomain" | "cicustom" => true,

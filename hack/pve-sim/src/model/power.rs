@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::{State, Vm, drives, smbios_uuid};
+use super::{PRELAUNCH, State, Vm, drives, smbios_uuid};
 use crate::error::ApiResult;
 use crate::guest::{Media, Signal};
 use crate::{Actor, Boot};
@@ -42,6 +42,14 @@ impl State {
             self.signals.push(Signal::Off(vm.guest.clone()));
         }
         self.edit(vmid, by, |vm| (vm.running_since, vm.halted) = (None, None))
+    }
+
+    /// Lets a halted guest go on. One whose QEMU was started for a backup boots now.
+    pub fn resume(&mut self, vmid: u32, by: &Actor) -> ApiResult<()> {
+        if self.vm(vmid)?.run_state() == PRELAUNCH {
+            self.power_on(vmid, by)?;
+        }
+        self.edit(vmid, by, |vm| vm.halted = None)
     }
 
     pub fn media(&self, vm: &Vm) -> Media {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{HostState, State, Vm};
+use crate::Actor;
 use crate::error::{ApiResult, fail};
 
 /// A host that runs, and reaches no other.
@@ -31,6 +32,33 @@ impl State {
         let vms = self.vms().filter(|vm| vm.host != host).map(|vm| (vm.vmid, vm.clone())).collect();
         self.host_mut(host)?.cut_off.get_or_insert(CutOff { since: Instant::now(), vms });
         Ok(())
+    }
+
+    /// Notes that a VM's QEMU runs on where it is, while the rest of the cluster takes the VM away.
+    pub fn leave_stray(&mut self, vmid: u32) -> ApiResult<()> {
+        let vm = Vm { ha: None, ..self.vm(vmid)?.clone() };
+        let host = self.host_mut(&vm.host)?;
+        host.strays.extend(vm.is_running().then_some(vmid));
+        if let Some(cut) = &mut host.cut_off {
+            cut.vms.insert(vmid, vm);
+        }
+        Ok(())
+    }
+
+    /// A VM that was taken from a cut-off host, as that host still sees it.
+    pub fn stray(&self, host: &str, vmid: u32) -> Option<&Vm> {
+        self.hosts.get(host)?.cut_off.as_ref()?.vms.get(&vmid).filter(|vm| vm.host == host)
+    }
+
+    /// Ends every task and every QEMU process of a host.
+    pub fn kill_all_on(&mut self, host: &str) -> ApiResult<()> {
+        let now = self.unix_time();
+        let killed = self.host_mut(host)?;
+        killed.strays.clear();
+        let seen = killed.cut_off.iter_mut().flat_map(|cut| cut.vms.values_mut());
+        seen.filter(|vm| vm.host == host).for_each(|vm| vm.running_since = None);
+        self.tasks.kill_all_on(host, now);
+        self.vmids_on(host).into_iter().try_for_each(|vmid| self.power_off(vmid, &Actor::Operator))
     }
 
     /// For how long `viewer` has not heard of `host`.

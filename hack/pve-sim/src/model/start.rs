@@ -32,6 +32,12 @@ impl State {
                 self.volume(&vm.host, &drive.head)?;
             }
         }
+        self.check_hardware(vm)
+    }
+
+    /// Whether the VM's host can give it the machine type, bridges, devices, processors and memory.
+    pub fn check_hardware(&self, vm: &Vm) -> ApiResult<()> {
+        let host = self.host(&vm.host)?;
         self.check_machine_type(vm)?;
         for (key, nic) in vm.config.iter().filter(|(key, _)| family(key) == "net") {
             self.check_nic(vm, key, &Property::nic(nic))?;

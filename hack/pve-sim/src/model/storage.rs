@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::{Property, State, parse_size};
 use crate::Storage;
@@ -48,6 +49,15 @@ impl NewDisk {
     }
 }
 
+/// A storage that does not answer.
+pub(crate) struct Outage {
+    pub storage: String,
+    /// `None` is every host.
+    pub host: Option<String>,
+    /// `None` is so long ago that its last sample has expired.
+    pub since: Option<Instant>,
+}
+
 /// A storage, and the host whose copy of it this is unless it is shared.
 pub(super) type Place = (String, Option<String>);
 
@@ -73,10 +83,16 @@ impl State {
         }
     }
 
+    pub fn outage(&self, host: &str, storage: &str) -> Option<&Outage> {
+        self.outages
+            .iter()
+            .find(|it| it.storage == storage && it.host.as_ref().is_none_or(|name| name == host))
+    }
+
     /// As [`Self::storage`], for a call that opens it.
     pub fn active_storage(&self, host: &str, name: &str) -> ApiResult<&Storage> {
         let storage = self.storage(host, name)?;
-        if self.storages_off.contains(name) {
+        if self.outage(host, name).is_some() {
             fail!("storage '{name}' is not online");
         }
         Ok(storage)

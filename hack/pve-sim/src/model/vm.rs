@@ -1,12 +1,11 @@
 //! VMs: making, changing and removing them, with every change written to the history.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash as _, Hasher as _};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Property, State, drives, family};
+use super::{HaService, Property, State, digest_of, drives, family};
 use crate::error::{ApiError, ApiResult, fail};
 use crate::guest::{Signal, Slot};
 use crate::{Actor, Change, Version, VmSpec, What};
@@ -15,26 +14,6 @@ pub(crate) type Config = BTreeMap<String, String>;
 
 pub(crate) fn smbios_uuid(config: &Config) -> Option<&str> {
     config.get("smbios1")?.split(',').find_map(|part| part.strip_prefix("uuid="))
-}
-
-/// What the HA manager knows of a VM.
-#[derive(Clone, Default)]
-pub(crate) struct HaService {
-    /// `None` until the manager's first round.
-    pub state: Option<&'static str>,
-    /// The resource's options, but for its state.
-    pub options: Config,
-    /// The time of the last request, which the manager takes a round to see.
-    pub asked: Option<Instant>,
-    /// It was under HA before its host was lost, so the host's lock must expire first.
-    pub was_active: bool,
-    pub failed_starts: u32,
-    /// The host that it is to move to.
-    pub target: Option<String>,
-    /// The host that it returns to after maintenance.
-    pub home: Option<String>,
-    /// The manager has work to do on it.
-    pub is_tended: bool,
 }
 
 #[derive(Clone)]
@@ -125,12 +104,8 @@ impl Vm {
         config
     }
 
-    /// Has the form of the real one, a SHA-1 of the config file.
     pub fn digest(&self) -> String {
-        let mut hasher = DefaultHasher::new();
-        (&self.config, &self.pending).hash(&mut hasher);
-        let hash = hasher.finish();
-        format!("{hash:016x}{:016x}{:08x}", hash.reverse_bits(), (hash >> 16) as u32)
+        digest_of(&(&self.config, &self.pending))
     }
 
     pub fn check_digest(&self, digest: Option<&str>, version: Version) -> ApiResult<()> {
@@ -291,6 +266,7 @@ impl State {
         self.derive_rights();
         self.record(&vm, by, What::Destroyed);
         self.vms.remove(&vmid);
+        self.firewall.vms.remove(&vmid);
         self.signals.push(Signal::Discard(vm.guest));
         Ok(())
     }
@@ -330,6 +306,21 @@ impl State {
         }
         config.insert("template".into(), "1".into());
         self.edit(vmid, by, |vm| vm.config = config)
+    }
+
+    /// Gives `newid` the firewall of `source`, in place of any that an earlier VM left under that id.
+    pub fn copy_firewall(&mut self, source: u32, newid: u32) {
+        match self.firewall.vms.get(&source).cloned() {
+            Some(firewall) => self.firewall.vms.insert(newid, firewall),
+            None => self.firewall.vms.remove(&newid),
+        };
+    }
+
+    /// Writes to the history a change to something that is kept beside the VM's config.
+    pub fn record_change(&mut self, vmid: u32, by: &Actor, key: &str) {
+        if let Some(vm) = self.vms.get(&vmid).cloned() {
+            self.record(&vm, by, What::Changed(vec![key.into()]));
+        }
     }
 
     fn record(&mut self, vm: &Vm, by: &Actor, what: What) {

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 use crate::api::routes::ROUTES;
-use crate::conformance::{Schema, is_required, limit, schema};
+use crate::conformance::{Schema, is_left_out, is_required, limit, schema};
 
 fn published(version: Version) -> Option<&'static Schema> {
     let schema = schema(version).map(|schema| schema.as_ref().unwrap());
@@ -18,7 +18,8 @@ fn the_parameter_tables_agree_with_the_published_schema() {
     for version in [Version::V8, Version::V9] {
         let Some(schema) = published(version) else { return };
         // The copy of the schema has no routes of containers.
-        for route in ROUTES.iter().filter(|route| !route.path.ends_with("/lxc")) {
+        let is_published = |path: &str| !path.ends_with("/lxc") && !is_left_out(schema, path);
+        for route in ROUTES.iter().filter(|route| route.since <= version && is_published(route.path)) {
             let call = &schema[route.path][route.method];
             // Only directories can be added, so the options and kinds of other storages are left out.
             let is_partial = route.path == "/storage";

@@ -1,6 +1,10 @@
 //! The description of a cluster before anything has happened to it.
 
 mod access;
+mod firewall;
+mod ha;
+mod settings;
+mod storage;
 
 use std::collections::BTreeMap;
 
@@ -9,6 +13,10 @@ use serde_json::Value;
 
 pub(crate) use self::access::ROOT;
 pub use self::access::{ROOT_PASSWORD, TOKEN_ID, TOKEN_SECRET, Token, User};
+pub use self::firewall::{Firewall, IpSet, IpSetEntry, SecurityGroup, VmFirewall};
+pub use self::ha::{Affinity, Ha, HaGroup, HaRule};
+pub use self::settings::Settings;
+pub use self::storage::{Storage, StorageKind};
 use crate::{Error, Timings, Version};
 
 /// What a world file leaves out is as in [`World::homelab`].
@@ -21,11 +29,18 @@ pub struct World {
     pub qdevice: bool,
     /// With this the HA manager also fences lost hosts, and the inventory shows its view of each host.
     pub ha: Option<Ha>,
+    /// On 9 these are groups that an upgrade has not yet turned into rules, so no rule can be made.
+    pub ha_groups: Vec<HaGroup>,
+    pub firewall: Firewall,
+    /// By id, with the API's keys: `all`, `exclude`, `vmid`, `pool`, `node`, `storage`, `schedule`.
+    pub backup_jobs: BTreeMap<String, Settings>,
     pub storages: Vec<Storage>,
     pub vnets: Vec<Vnet>,
     /// The names of custom CPU models, without `custom-`.
     pub cpu_models: Vec<String>,
     pub pci_mappings: Vec<PciMapping>,
+    /// The ids of the PCI mappings that are `live-migration-capable`.
+    pub live_migration_mappings: Vec<String>,
     pub pools: Vec<Pool>,
     pub vms: Vec<VmSpec>,
     pub tokens: Vec<Token>,
@@ -68,6 +83,10 @@ impl World {
             ],
             qdevice: false,
             ha: None,
+            ha_groups: Vec::new(),
+            firewall: Firewall::default(),
+            backup_jobs: BTreeMap::new(),
+            live_migration_mappings: Vec::new(),
             vnets: Vec::new(),
             cpu_models: Vec::new(),
             web: BTreeMap::new(),
@@ -143,13 +162,6 @@ impl Host {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Ha {
-    /// The host of the HA manager. Recovery takes two minutes longer if this is the host that is lost.
-    pub master: Option<String>,
-}
-
 /// A network of the SDN.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -165,85 +177,6 @@ pub struct Vnet {
 pub struct WebImage {
     pub file_bytes: u64,
     pub disk_bytes: u64,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
-#[serde(rename_all = "lowercase")]
-pub enum StorageKind {
-    Dir,
-    Nfs,
-    Cephfs,
-    Lvm,
-    Lvmthin,
-    Zfspool,
-    Rbd,
-}
-
-impl StorageKind {
-    pub(crate) fn holds_files(self) -> bool {
-        matches!(self, Self::Dir | Self::Nfs | Self::Cephfs)
-    }
-
-    pub(crate) fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Storage {
-    pub name: String,
-    pub kind: StorageKind,
-    #[serde(default)]
-    pub shared: bool,
-    pub content: Vec<String>,
-    #[serde(default = "Storage::size_gib")]
-    pub size_gib: u64,
-    /// The hosts that have it. Empty means all.
-    #[serde(default)]
-    pub hosts: Vec<String>,
-    /// Where its files are, which shows in logs and errors.
-    #[serde(default)]
-    pub path: Option<String>,
-}
-
-impl Storage {
-    pub fn local(name: &str, kind: StorageKind, content: &[&str]) -> Self {
-        let content = content.iter().map(ToString::to_string).collect();
-        Self {
-            name: name.into(),
-            kind,
-            shared: false,
-            content,
-            size_gib: Self::size_gib(),
-            hosts: Vec::new(),
-            path: None,
-        }
-    }
-
-    pub fn shared(name: &str, kind: StorageKind, content: &[&str]) -> Self {
-        Self { shared: true, ..Self::local(name, kind, content) }
-    }
-
-    fn size_gib() -> u64 {
-        4096
-    }
-
-    pub(crate) fn directory(&self) -> String {
-        self.path.clone().unwrap_or_else(|| match self.kind {
-            StorageKind::Dir if self.name == "local" => "/var/lib/vz".into(),
-            StorageKind::Dir => format!("/var/lib/{}", self.name),
-            _ => format!("/mnt/pve/{}", self.name),
-        })
-    }
-
-    pub(crate) fn is_on(&self, host: &str) -> bool {
-        self.hosts.is_empty() || self.hosts.iter().any(|name| name == host)
-    }
-
-    pub(crate) fn takes(&self, content: &str) -> bool {
-        self.content.iter().any(|kind| kind == content)
-    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

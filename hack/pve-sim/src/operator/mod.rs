@@ -1,64 +1,19 @@
-//! What a person with root on the hosts, or a power cut, can do. It takes no time.
+//! What a person with root on the hosts, or a power cut, can do. It takes no time, unless it starts a task.
 
-use bytes::Bytes;
-use tokio::time::Instant;
+mod ha;
+mod hosts;
+mod storages;
 
 use crate::Actor::Operator;
-use crate::model::{Config, Property, State, Volume, drives};
+use crate::model::{Config, Property, State, drives};
 use crate::tasks::Launch;
-use crate::{Error, Sim, Timings, Token, VmSpec};
+use crate::{Error, Firewall, Sim, Timings, Token, VmFirewall, VmSpec};
 
 /// A VM's config and the shape of its disks.
 #[derive(Clone, Debug)]
 pub struct Backup(VmSpec);
 
 impl Sim {
-    /// Cuts a host's power: its tasks die, its VMs stop, and calls to it get 595.
-    pub fn host_off(&self, host: &str) -> Result<(), Error> {
-        self.change(|state| {
-            let (vmids, now) = (state.vmids_on(host), state.unix_time());
-            vmids.iter().for_each(|vmid| state.sample(*vmid));
-            state.host_mut(host)?.off_since.get_or_insert(Instant::now());
-            state.tasks.kill_all_on(host, now);
-            vmids.into_iter().try_for_each(|vmid| state.power_off(vmid, &Operator))
-        })?;
-        self.alert_ha_manager();
-        Ok(())
-    }
-
-    /// Cuts a host off from the others. It runs on, and answers from its old view of the cluster.
-    pub fn cut_off(&self, host: &str) -> Result<(), Error> {
-        self.state().cut_off(host)?;
-        self.alert_ha_manager();
-        Ok(())
-    }
-
-    /// Ends every [`Self::cut_off`].
-    pub fn mend_network(&self) {
-        self.state().hosts.values_mut().for_each(|host| host.cut_off = None);
-    }
-
-    /// Whether root can log in from each host to the others.
-    pub fn set_ssh(&self, works: bool) {
-        self.state().ssh_works = works;
-    }
-
-    /// Whether a storage's server answers.
-    pub fn set_storage_online(&self, storage: &str, online: bool) {
-        let off = &mut self.state().storages_off;
-        _ = if online { off.remove(storage) } else { off.insert(storage.into()) };
-    }
-
-    /// HA's maintenance mode.
-    pub fn set_maintenance(&self, host: &str, on: bool) -> Result<(), Error> {
-        let mut state = self.state();
-        state.host_mut(host)?.in_maintenance = on;
-        state.ha.get_or_insert_default();
-        drop(state);
-        self.alert_ha_manager();
-        Ok(())
-    }
-
     /// Puts a running VM's QEMU in a state such as `paused`, `io-error` or, again, `running`.
     pub fn set_run_state(&self, vmid: u32, run_state: &str) -> Result<(), Error> {
         let mut state = self.state();
@@ -74,37 +29,6 @@ impl Sim {
         self.fork(Launch::as_root(host, kind, vmid), |_| async { Ok(()) })
     }
 
-    /// Brings a host back, and with it those of its `onboot` VMs that can start.
-    pub fn host_on(&self, host: &str) -> Result<(), Error> {
-        self.change(|state| {
-            if state.host_mut(host)?.off_since.take().is_none() {
-                return Ok(());
-            }
-            for vmid in state.vmids_on(host) {
-                let vm = state.vm(vmid)?;
-                if vm.flag("onboot") && state.check_start(vm).is_ok() {
-                    state.power_on(vmid, &Operator)?;
-                }
-            }
-            Ok(())
-        })
-    }
-
-    pub fn set_host_memory(&self, host: &str, mib: u64) -> Result<(), Error> {
-        self.state().host_mut(host)?.spec.memory_mib = mib;
-        Ok(())
-    }
-
-    /// As `pvecm expected`: quorum is from now on more than half of `votes`.
-    pub fn expect_votes(&self, votes: usize) {
-        self.state().expected_votes = Some(votes);
-    }
-
-    /// With `false` no host has quorum, although all still see each other.
-    pub fn set_quorum(&self, quorate: bool) {
-        self.state().quorum_withheld = !quorate;
-    }
-
     pub fn set_timings(&self, timings: Timings) {
         self.state().timings = timings;
     }
@@ -116,17 +40,42 @@ impl Sim {
         })
     }
 
+    /// As if the guest had powered itself off. So an HA manager that wants the VM started starts it again.
     pub fn stop_vm(&self, vmid: u32) -> Result<(), Error> {
-        Ok(self.change(|state| state.power_off(vmid, &Operator))?)
+        self.change(|state| state.power_off(vmid, &Operator))?;
+        self.alert_ha_manager();
+        Ok(())
     }
 
     /// A cold boot.
     pub fn reboot_vm(&self, vmid: u32) -> Result<(), Error> {
-        self.stop_vm(vmid)?;
+        self.change(|state| state.power_off(vmid, &Operator))?;
         self.start_vm(vmid)
     }
 
-    /// A live migration with local disks. An ISO on local storage stays behind.
+    /// A backup takes the VM's lock until [`Self::end_backup`]. A stopped VM gets a QEMU in `prelaunch`.
+    pub fn begin_backup(&self, vmid: u32) -> Result<(), Error> {
+        Ok(self.state().begin_backup(vmid)?)
+    }
+
+    pub fn end_backup(&self, vmid: u32) -> Result<(), Error> {
+        Ok(self.state().end_backup(vmid)?)
+    }
+
+    /// Replaces a VM's firewall options, rules and IP sets.
+    pub fn set_vm_firewall(&self, vmid: u32, firewall: VmFirewall) {
+        let mut state = self.state();
+        state.firewall.vms.insert(vmid, firewall);
+        state.record_change(vmid, &Operator, "firewall");
+    }
+
+    /// Replaces the cluster's firewall options and security groups, and the firewall of every VM.
+    pub fn set_firewall(&self, firewall: Firewall) {
+        self.state().firewall = firewall;
+    }
+
+    /// Moves a VM and its local disks at once, whatever would hold it. An ISO on local storage stays behind.
+    /// [`Self::start_migration`] is the way that Proxmox has.
     pub fn migrate_vm(&self, vmid: u32, host: &str) -> Result<(), Error> {
         self.change(|state| {
             if !state.host(host)?.is_on() {
@@ -155,20 +104,6 @@ impl Sim {
         self.set_config(vmid, "protection", if protect { "1" } else { "0" })
     }
 
-    pub fn set_ha(&self, vmid: u32, managed: bool) -> Result<(), Error> {
-        self.set_ha_state(vmid, managed.then_some("started"))
-    }
-
-    /// Makes a VM an HA resource that the manager takes to be in this state already.
-    pub fn set_ha_state(&self, vmid: u32, wanted: Option<&str>) -> Result<(), Error> {
-        Ok(self.state().edit(vmid, &Operator, |vm| {
-            vm.ha = wanted.map(Into::into);
-            vm.ha_service.state =
-                wanted.map(|wanted| if wanted == "started" { "started" } else { "stopped" });
-            vm.ha_service.was_active = true;
-        })?)
-    }
-
     /// Stops and destroys a VM with its disks, locked or not. ISOs stay.
     pub fn remove_vm(&self, vmid: u32) -> Result<(), Error> {
         self.change(|state| {
@@ -193,7 +128,9 @@ impl Sim {
     pub fn clone_vm(&self, vmid: u32, newid: u32) -> Result<(), Error> {
         let Backup(spec) = self.backup_vm(vmid)?;
         let config = self.state().config_for_clone(vmid, &spec.config);
-        self.add_vm(VmSpec { vmid: newid, config, ..spec })
+        self.add_vm(VmSpec { vmid: newid, config, ..spec })?;
+        self.state().copy_firewall(vmid, newid);
+        Ok(())
     }
 
     /// Restores a backup made just now: the same config, UUID included.
@@ -210,21 +147,6 @@ impl Sim {
 
     pub fn restore_backup(&self, backup: &Backup, vmid: u32) -> Result<(), Error> {
         self.add_vm(VmSpec { vmid, ..backup.0.clone() })
-    }
-
-    /// Puts a file such as `local:iso/seed.iso` on a storage.
-    pub fn add_file(&self, host: &str, volid: &str, bytes: impl Into<Bytes>) -> Result<(), Error> {
-        let content = volid.split_once(':').and_then(|(_, name)| name.split_once('/'));
-        let (content, _) = content
-            .ok_or_else(|| Error::Invalid(format!("'{volid}' is not of the form storage:content/name")))?;
-        Ok(self.state().put_volume(host, volid, Volume::file(content, bytes.into()))?)
-    }
-
-    pub fn remove_volume(&self, host: &str, volid: &str) -> Result<(), Error> {
-        let mut state = self.state();
-        state.volume(host, volid)?;
-        state.free_volume(host, volid);
-        Ok(())
     }
 
     /// Adds a token, or replaces the one with its id.
