@@ -1,11 +1,17 @@
 //! The simulator, used through its HTTP interface on a paused clock.
 
 mod access;
+mod backups;
 mod cloning;
 mod configs;
 mod faults;
+mod firewall;
 mod guests;
+mod ha_groups;
+mod ha_recovery;
+mod ha_rules;
 mod logins;
+mod migration;
 mod schema;
 mod serving;
 mod storages;
@@ -166,6 +172,34 @@ impl Api {
     async fn listed(&self, vmid: u32) -> Value {
         let rows = self.get("/cluster/resources?type=vm").await.data();
         rows.as_array().unwrap().iter().find(|row| row["vmid"] == vmid).cloned().unwrap_or_default()
+    }
+
+    /// The exit status and the log of the task that a reply names.
+    async fn story_of(&self, started: Reply) -> (String, String) {
+        let path = Self::task_path(&started);
+        let status = self.end_of(started).await;
+        let lines = self.get(&format!("{path}/log?limit=0")).await.data();
+        let lines = lines.as_array().unwrap().iter().map(|line| line["t"].as_str().unwrap());
+        (status, Vec::from_iter(lines).join("\n"))
+    }
+
+    /// Adds a running VM with a shared disk.
+    fn add_running(&self, vmid: u32, host: &str) {
+        self.sim.add_vm(VmSpec::vm(vmid, host, "node", "shared").running()).unwrap();
+    }
+
+    /// Adds a running VM with a shared disk, and makes it an HA resource with these options.
+    async fn add_under_ha(&self, vmid: u32, host: &str, mut options: Value) {
+        self.add_running(vmid, host);
+        options["sid"] = format!("vm:{vmid}").into();
+        self.post("/cluster/ha/resources", options).await.data();
+    }
+
+    /// A VM's host and `hastate` once the HA manager has had time for anything, a recovery included.
+    async fn after_ha(&self, vmid: u32) -> String {
+        sleep(seconds(400)).await;
+        let row = self.listed(vmid).await;
+        format!("{} {}", row["node"].as_str().unwrap(), row["hastate"].as_str().unwrap())
     }
 
     fn disks_of(&self, vmid: u32) -> Vec<String> {

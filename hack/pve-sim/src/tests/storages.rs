@@ -94,3 +94,53 @@ async fn a_storage_fills_up() {
             .ends_with("No space left on device")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_storage_reads_available_for_five_minutes() {
+    let api = Api::slow(Version::V9);
+    let shown = async |host: &str| {
+        let rows = api.get("/cluster/resources?type=storage").await.data();
+        let row = rows
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["id"] == format!("storage/{host}/shared"))
+            .unwrap();
+        assert_eq!(row["plugintype"], "nfs");
+        let live = api.get(&format!("/nodes/{host}/storage/shared/status")).await.data();
+        format!("{} {}", row["status"].as_str().unwrap(), live["active"])
+    };
+    api.sim.fail_storage("shared", Some("pve2"));
+    sleep(seconds(290)).await;
+    assert_eq!(shown("pve2").await, "available 0");
+    sleep(seconds(10)).await;
+    assert_eq!([shown("pve1").await, shown("pve2").await], ["available 1", "unknown 0"]);
+    api.sim.set_storage_online("shared", true);
+    assert_eq!(shown("pve2").await, "available 1");
+}
+
+#[tokio::test]
+async fn the_kind_of_a_storage_decides_its_content_and_whether_it_is_shared() {
+    let with =
+        |storage: &str| World::parse(&format!("{{vms: [], storages: [{storage}]}}")).and_then(Sim::new);
+    for (storage, complaint) in [
+        ("{name: s, kind: rbd, content: [iso]}", "cannot hold 'iso'"),
+        ("{name: s, kind: cephfs, content: [images]}", "cannot hold 'images'"),
+        ("{name: s, kind: pbs, content: [import]}", "cannot hold 'import'"),
+        ("{name: s, kind: zfspool, content: [images], shared: true}", "cannot be shared"),
+    ] {
+        let error = with(storage).err().unwrap().to_string();
+        assert!(error.contains(complaint), "{storage}: {error}");
+    }
+    let api =
+        Api { sim: with("{name: nas, kind: cifs, content: [iso]}").unwrap(), ..Api::instant(Version::V9) };
+    let directory = json!({"storage": "seeds", "type": "dir", "path": "/mnt/pve/nas/seeds", "content": "iso", "shared": 1});
+    api.post("/storage", directory).await.data();
+    let rows = api.get("/storage").await.data();
+    let summary = |row: &Value| json!([row["type"], row["shared"], row["path"]]);
+    assert_eq!(summary(&rows[0]), json!(["cifs", 1, "/mnt/pve/nas"]));
+    assert_eq!(summary(&rows[1]), json!(["dir", 1, "/mnt/pve/nas/seeds"]));
+    let narrow = api.using(Token::new("a@pve!b", "s").grant("/storage/seeds", &["Datastore.Audit"]));
+    assert_eq!(narrow.get("/storage").await.data(), json!([rows[1]]));
+    api.sim.assert_conforms();
+}
