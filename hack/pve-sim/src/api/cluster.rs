@@ -197,7 +197,8 @@ fn mapping_row(state: &State, mapping: &PciMapping) -> Value {
     });
     let mdev = mapping.mdev.then_some(1);
     let live = state.live_migration_mappings.contains(&mapping.id).then_some(1);
-    without_nulls(
-        json!({"live-migration-capable": live, "id": mapping.id, "type": "pci", "map": Vec::from_iter(map), "mdev": mdev}),
-    )
+    without_nulls(json!({
+        "id": mapping.id, "type": "pci", "map": Vec::from_iter(map), "mdev": mdev,
+        "live-migration-capable": live,
+    }))
 }

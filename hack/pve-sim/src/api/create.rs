@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::request::Request;
 use super::{clone, config, power};
-use crate::Version;
 use crate::error::{ApiError, ApiResult, fail};
 use crate::locks::Mode;
 use crate::model::{Config, State, normalize_tags};
 use crate::tasks::Worker;
+use crate::{Settings, Version};
 
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 
@@ -37,6 +37,12 @@ pub(super) async fn create(request: Request) -> ApiResult<Value> {
             });
         }
         drop(lock);
+        if request.flag("ha-managed") {
+            worker.log("Add as HA resource");
+            let wanted = if request.flag("start") { "started" } else { "stopped" };
+            sim.state().add_ha_resource(vmid, &worker.actor, wanted, Settings::default())?;
+            sim.ask_ha_manager(vmid);
+        }
         // The start is a task of its own, whose failure is not the creation's.
         if request.flag("start")
             && let Err(error) = power::start(request).await
@@ -91,7 +97,6 @@ async fn fill(request: &Request, worker: &Worker, options: Config, incarnation: 
         state.edit(vmid, &worker.actor, |vm| {
             vm.config = config;
             vm.pool = request.get("pool").map(Into::into);
-            vm.ha = request.flag("ha-managed").then(|| "started".into());
         })?;
         if request.flag("template") { state.make_template(vmid, &worker.actor) } else { Ok(()) }
     })

@@ -36,7 +36,8 @@ async fn a_disk_leaves_the_backup_at_once_and_a_vm_by_an_exclusion() {
         .add_vm(VmSpec::vm(100, "pve1", "node", "local-lvm").set("sata0", "local-lvm:1").running())
         .unwrap();
     let config = api.sim.vm(100).unwrap().config;
-    let change = json!({"sata0": format!("{},backup=0", config["sata0"]), "scsi0": format!("{},ssd=1", config["scsi0"])});
+    let with = |key: &str, option: &str| format!("{},{option}", config[key]);
+    let change = json!({"sata0": with("sata0", "backup=0"), "scsi0": with("scsi0", "ssd=1")});
     api.put(&vm("/config"), change).await.data();
     assert_eq!(Vec::from_iter(api.sim.vm(100).unwrap().pending.into_keys()), ["scsi0"]);
     let tree = api.get("/cluster/backup/nightly/included_volumes").await.data();

@@ -62,3 +62,14 @@ async fn of_two_hosts_one_recovers_a_vm_only_with_a_qdevice() {
         assert_eq!(api.sim.vm(100).unwrap().running, runs);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_vm_that_is_created_under_ha_runs_only_if_it_was_to_be_started() {
+    for (start, in_the_end) in [(0, "pve1 stopped"), (1, "pve1 started")] {
+        let api = Api::slow(Version::V9);
+        let create = json!({"vmid": 100, "ha-managed": 1, "start": start});
+        assert_eq!(api.run("/nodes/pve1/qemu", create).await, "OK");
+        assert_eq!(api.after_ha(100).await, in_the_end);
+        assert_eq!(api.sim.vm(100).unwrap().running, start == 1);
+    }
+}

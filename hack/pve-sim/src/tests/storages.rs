@@ -134,7 +134,9 @@ async fn the_kind_of_a_storage_decides_its_content_and_whether_it_is_shared() {
     }
     let api =
         Api { sim: with("{name: nas, kind: cifs, content: [iso]}").unwrap(), ..Api::instant(Version::V9) };
-    let directory = json!({"storage": "seeds", "type": "dir", "path": "/mnt/pve/nas/seeds", "content": "iso", "shared": 1});
+    let directory = json!({
+        "storage": "seeds", "type": "dir", "path": "/mnt/pve/nas/seeds", "content": "iso", "shared": 1,
+    });
     api.post("/storage", directory).await.data();
     let rows = api.get("/storage").await.data();
     let summary = |row: &Value| json!([row["type"], row["shared"], row["path"]]);

@@ -147,7 +147,8 @@ fn fill(request: &Request, rule: &mut Settings, vm: Option<&VmFirewall>) -> ApiR
 
 fn row(rules: &[Settings], position: usize) -> Value {
     let rule = &rules[position];
-    let row = json!({"pos": position, "enable": 0, "ipversion": ip_versions(rule).first(), "digest": digest_of(&rules)});
+    let version = ip_versions(rule).pop_first();
+    let row = json!({"pos": position, "enable": 0, "ipversion": version, "digest": digest_of(&rules)});
     merged(without_nulls(row), sections::typed(rule, &["enable"]))
 }
 

@@ -1,14 +1,13 @@
 //! HA resources: the VMs that the manager looks after, and the state that each is to be in.
 
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use super::change;
+use crate::Settings;
 use crate::api::request::{Request, merged};
 use crate::api::sections;
 use crate::error::{ApiError, ApiResult, fail};
-use crate::model::{HaService, State, Vm, digest_of};
-use crate::{Ha, Settings};
+use crate::model::{State, Vm, digest_of};
 
 const OPTIONS: [&str; 6] = ["state", "comment", "group", "max_relocate", "max_restart", "failback"];
 pub(super) const NUMERIC: [&str; 3] = ["max_relocate", "max_restart", "failback"];
@@ -44,11 +43,11 @@ fn check_groups_exist(request: &Request, state: &State) -> ApiResult<()> {
 }
 
 /// A resource's wanted state and its options, after the request.
-fn configure(request: &Request, vm: &Vm) -> ApiResult<(Option<String>, Settings)> {
+fn configure(request: &Request, vm: &Vm) -> ApiResult<(String, Settings)> {
     let mut options = vm.ha.as_ref().map(|_| vm.ha_service.options.clone()).unwrap_or_default();
     options.0.extend(vm.ha.clone().map(|wanted| ("state".into(), wanted)));
     sections::update(&mut options, request, &OPTIONS)?;
-    Ok((options.0.remove("state").or_else(|| Some("started".into())), options))
+    Ok((options.0.remove("state").unwrap_or_else(|| "started".into()), options))
 }
 
 pub(super) fn list(request: &Request, state: &mut State) -> ApiResult<Value> {
@@ -78,16 +77,8 @@ pub(super) async fn add(request: Request) -> ApiResult<Value> {
         if vm.ha.is_some() {
             fail!("create resource failed: resource ID 'vm:{vmid}' already defined");
         }
-        let ((wanted, options), was_active) =
-            (configure(&request, vm)?, state.host(&vm.host)?.lost_for().is_none());
-        if state.ha.is_none() {
-            (state.ha, state.ha_woken) = (Some(Ha::default()), Some(Instant::now()));
-        }
-        state.edit(vmid, &request.actor(), |vm| {
-            vm.ha = wanted;
-            vm.ha_service =
-                HaService { options, was_active, is_tended: vm.ha_service.is_tended, ..HaService::default() };
-        })
+        let (wanted, options) = configure(&request, vm)?;
+        state.add_ha_resource(vmid, &request.actor(), &wanted, options)
     })?;
     request.sim.ask_ha_manager(vmid);
     Ok(Value::Null)
@@ -108,7 +99,7 @@ pub(super) async fn update(request: Request) -> ApiResult<Value> {
     change(&request, "update resources config", |state| {
         sections::check_digest(&request, &config(state))?;
         let (wanted, options) = configure(&request, resource(state, vmid)?)?;
-        state.edit(vmid, &request.actor(), |vm| (vm.ha, vm.ha_service.options) = (wanted, options))
+        state.edit(vmid, &request.actor(), |vm| (vm.ha, vm.ha_service.options) = (Some(wanted), options))
     })?;
     request.sim.ask_ha_manager(vmid);
     Ok(Value::Null)

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 pub(crate) use self::placement::Choice;
 use super::{State, Vm};
 use crate::error::{ApiResult, fail};
-use crate::{Settings, Version};
+use crate::{Actor, Ha, Settings, Version};
 
 /// From the loss of a host until the manager knows of it.
 const NOTICED: Duration = Duration::from_secs(25);
@@ -59,6 +59,25 @@ impl State {
     /// HA's name for a VM or container.
     pub fn sid(&self, vmid: u32) -> String {
         format!("{}:{vmid}", if self.vm(vmid).is_ok_and(|vm| vm.container) { "ct" } else { "vm" })
+    }
+
+    /// The cluster's first resource wakes the manager.
+    pub fn add_ha_resource(
+        &mut self,
+        vmid: u32,
+        by: &Actor,
+        wanted: &str,
+        options: Settings,
+    ) -> ApiResult<()> {
+        let was_active = self.host(&self.vm(vmid)?.host)?.lost_for().is_none();
+        if self.ha.is_none() {
+            (self.ha, self.ha_woken) = (Some(Ha::default()), Some(Instant::now()));
+        }
+        self.edit(vmid, by, |vm| {
+            vm.ha = Some(wanted.into());
+            vm.ha_service =
+                HaService { options, was_active, is_tended: vm.ha_service.is_tended, ..HaService::default() };
+        })
     }
 
     /// Whether the manager has had its first round, and so knows the hosts.
