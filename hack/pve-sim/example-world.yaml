@@ -1,4 +1,5 @@
-# Two hosts with local disks only, a copy of the template on each, a GPU, and a token scoped to a pool.
+# Two hosts with local disks only, a copy of the template on each, a GPU, a firewall, a backup job,
+# and a token scoped to a pool.
 version: 8
 hosts:
   - {name: pve1, memory_mib: 32768, cpus: 8}
@@ -27,6 +28,18 @@ vms:
       net0: virtio,bridge=vmbr0
   - {vmid: 9001, host: pve2, template: true, pool: k8s, config: *template}
   - {vmid: 100, host: pve1, container: true, running: true, config: {name: dns}}
+ha_groups:
+  - {name: rack-a, hosts: {pve1: 2, pve2: 1}, restricted: true}
+firewall:
+  options: {enable: 1}
+  groups:
+    k8s: {rules: [{type: in, action: ACCEPT, proto: tcp, dport: 6443, enable: 1}]}
+  vms:
+    9001:
+      options: {enable: 1, policy_in: DROP}
+      ipsets: {ipfilter-net0: {entries: {192.0.2.50: {}}}}
+backup_jobs:
+  nightly: {all: 1, exclude: 100, storage: local, schedule: "02:30"}
 tokens:
   - id: capi@pve!sim
     secret: made-up
