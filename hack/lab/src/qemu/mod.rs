@@ -104,7 +104,8 @@ impl QemuGuest {
         qemu.args(["-drive", "file=disk.qcow2,if=virtio,cache=unsafe", "-device", "virtio-rng-pci"]);
         if let Some(seed) = &boot.seed {
             fs::write(self.path("seed.iso"), &seed.iso)?;
-            qemu.args(["-drive", "file=seed.iso,format=raw,if=ide,media=cdrom"]);
+            let bus = if seed.is_disk { "if=virtio" } else { "if=ide,media=cdrom" };
+            qemu.args(["-drive", &format!("file=seed.iso,format=raw,{bus}")]);
         }
         for mac in &boot.macs {
             qemu.args(["-device", &format!("virtio-net-pci,mac={mac},romfile=")]);

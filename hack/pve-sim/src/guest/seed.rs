@@ -15,6 +15,8 @@ pub struct Seed {
     pub label: String,
     /// Those in the root directory.
     pub files: BTreeMap<String, Bytes>,
+    /// The guest has it as a disk, and not as a CD.
+    pub is_disk: bool,
 }
 
 impl Seed {
@@ -40,7 +42,7 @@ impl Seed {
                 .ok()?;
             Some((name, content.into()))
         });
-        Some(Self { iso, label, files: files.collect() })
+        Some(Self { iso, label, files: files.collect(), is_disk: false })
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
@@ -48,23 +50,29 @@ impl Seed {
     }
 }
 
-/// What is in a VM's CD-ROM drives.
+/// What a guest can find its seed on.
 pub(crate) enum Media {
-    Isos(Vec<Bytes>),
-    CloudInitDrive { name: String },
+    /// The contents of its drives, each with whether that is a disk.
+    Images(Vec<(Bytes, bool)>),
+    CloudInitDrive {
+        name: String,
+    },
 }
 
 impl Media {
     pub fn seed(&self) -> Option<Seed> {
         match self {
-            Self::Isos(isos) => isos.iter().cloned().find_map(Seed::read),
+            Self::Images(images) => images
+                .iter()
+                .cloned()
+                .find_map(|(image, is_disk)| Some(Seed { is_disk, ..Seed::read(image)? })),
             Self::CloudInitDrive { name } => {
                 let files = [
                     ("user-data", format!("#cloud-config\nhostname: {name}\nmanage_etc_hosts: true\n")),
                     ("meta-data", format!("instance-id: proxmox-{name}\n")),
                 ];
                 let files = files.into_iter().map(|(name, text)| (name.into(), text.into())).collect();
-                Some(Seed { iso: Bytes::new(), label: "cidata".into(), files })
+                Some(Seed { label: "cidata".into(), files, ..Seed::default() })
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Config, NewDisk, Property, State, Vm, drives, family, format_size, is_drive};
+use super::{Config, NewDisk, Property, State, Vm, Volume, drives, family, format_size, is_drive};
 use crate::Actor;
 use crate::error::{ApiResult, fail};
 use crate::guest::Signal;
@@ -176,16 +176,25 @@ impl State {
             return Ok(drive);
         }
         if let Some(asked) = drive.size_to_allocate() {
-            let size = match drive.pairs.remove("import-from") {
-                Some(source) => match self.volume(host, &source) {
+            let source = drive.pairs.remove("import-from");
+            let size = match &source {
+                Some(source) => match self.volume(host, source) {
                     Ok(image) => image.disk_size.unwrap_or(image.size),
-                    Err(_) => fail!("failed to stat '{}'", self.path_of(&source)),
+                    Err(_) => fail!("failed to stat '{}'", self.path_of(source)),
                 },
                 None if matches!(family(key), "efidisk" | "tpmstate") => SMALL_DISK,
                 None => asked,
             };
             let format = drive.pairs.remove("format");
             drive.head = self.allocate(host, &storage, NewDisk { format, ..NewDisk::new(vmid, size) })?;
+            if let Some(source) = source.filter(|source| source.ends_with(".raw")) {
+                let bytes = self.volume(host, &source)?.bytes.clone();
+                self.put_volume(
+                    host,
+                    &drive.head,
+                    Volume { bytes, ..self.volume(host, &drive.head)?.clone() },
+                )?;
+            }
         }
         let volume = self.volume(host, &drive.head)?;
         if !matches!(&*volume.content, "iso" | "images") {

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::{PRELAUNCH, State, Vm, drives, smbios_uuid};
+use super::{PRELAUNCH, Property, State, Vm, drives, smbios_uuid};
 use crate::error::ApiResult;
 use crate::guest::{Media, Signal};
 use crate::{Actor, Boot};
@@ -58,9 +58,9 @@ impl State {
         if drives(&vm.config).any(|(_, drive)| drive.is_cloud_init()) {
             return Media::CloudInitDrive { name: vm.get("name").unwrap_or("localhost").into() };
         }
-        let cdroms = drives(&vm.config).filter(|(_, drive)| drive.is_cdrom());
-        Media::Isos(
-            cdroms.filter_map(|(_, cd)| self.volume(&vm.host, &cd.head).ok()?.bytes.clone()).collect(),
-        )
+        let image = |(_, drive): (_, Property)| {
+            Some((self.volume(&vm.host, &drive.head).ok()?.bytes.clone()?, !drive.is_cdrom()))
+        };
+        Media::Images(drives(&vm.config).filter_map(image).collect())
     }
 }
