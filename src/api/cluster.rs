@@ -1,6 +1,6 @@
 //! `PveCluster`: where a cluster's VMs go, and how Proxmox is reached.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -72,6 +72,10 @@ pub struct PveClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub failure_domains: Vec<FailureDomain>,
+    /// Hosts that get no new machines. `capve cordon`, `drain` and `uncordon` edit this list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["host"]))]
+    pub maintenance: Vec<Maintenance>,
     /// Limits on filling a host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
@@ -81,7 +85,7 @@ pub struct PveClusterSpec {
     /// The Proxmox resource pool that VMs are put in. It must exist.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_pool: Option<PoolName>,
-    /// The storage for the seed ISOs. Omitted: `capve` if it exists, else a stable choice, shared storage first.
+    /// The storage for the seed ISOs. Omitted: one that the token may write to; a shared one first, then `capve`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed_storage: Option<Name>,
     /// Nameservers for every interface that names none.
@@ -138,6 +142,15 @@ pub struct FailureDomain {
     pub control_plane: Option<bool>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Maintenance {
+    /// The Proxmox host.
+    pub host: Name,
+    /// Have its machines leave it too, by migration or else by replacement. Omitted: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<bool>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Placement {
@@ -188,6 +201,9 @@ pub struct PveClusterStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_FAILURES))]
     pub recent_failures: Vec<RecentFailure>,
+    /// VMs whose machines were deleted while their host was dead. Each is destroyed when its host is back.
+    #[serde(default, rename = "strandedVMs", skip_serializing_if = "Vec::is_empty")]
+    pub stranded_vms: Vec<StrandedVm>,
     /// `Ready`, `ProxmoxAvailable`, `Paused` and, with a load balancer, `LoadBalancerReady`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -199,6 +215,23 @@ pub struct PveClusterStatus {
 pub struct PublishedDomain {
     /// The domain's name.
     pub name: String,
-    /// Whether control-plane machines may go here.
+    /// Whether control-plane machines may go here. Not while all its hosts are dead or in maintenance.
     pub control_plane: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StrandedVm {
+    /// The name that its PveMachine had.
+    pub machine: String,
+    /// The Proxmox host.
+    pub host: String,
+    /// The VMID.
+    pub id: u32,
+    /// When its machine let go of it.
+    pub since: Time,
+    /// The static addresses that stay claimed for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<String>,
+    /// What its removal waits for.
+    pub message: String,
 }

@@ -17,6 +17,25 @@ pub enum ConditionType {
     ProxmoxAvailable,
     LoadBalancerReady,
     Paused,
+    Draining,
+}
+
+/// The reasons of `Draining`, which a machine has for as long as it is to leave its host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, EnumString, IntoStaticStr)]
+pub(crate) enum DrainReason {
+    WaitingToLeave,
+    Migrating,
+    /// It is tried again after a pause.
+    MigrationFailed,
+    Replacing,
+    CannotLeave,
+}
+
+impl DrainReason {
+    /// Whether the machine stays where it is unless a person acts.
+    pub fn is_stuck(self) -> bool {
+        matches!(self, Self::MigrationFailed | Self::CannotLeave)
+    }
 }
 
 /// Why a machine or a cluster is in its state.

@@ -82,7 +82,7 @@ pub struct Settings {
     /// Overrides the cluster's resource pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_pool: Option<PoolName>,
-    /// The storage for the VM's disks. Omitted: the template's, or for an image the one with most room.
+    /// The storage for the VM's disks. Omitted: the template's, or for an image a shared one that is meant for disks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<Name>,
     /// Processors. From an image: 2 cores of `x86-64-v2-AES`.
@@ -112,7 +112,16 @@ pub struct Settings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub pci_devices: Vec<PciDevice>,
-    /// Proxmox tags, beside those that the VM has from its template or by hand. May change.
+    /// Put the VM under Proxmox HA once it is bootstrapped, held to its hosts and failure domain. It needs shared disks and no PCI device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub high_availability: Option<bool>,
+    /// The VM's Proxmox firewall. Omitted: the template's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firewall: Option<Firewall>,
+    /// `false` keeps the VM's disks out of Proxmox's backups. Omitted: as the template has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<bool>,
+    /// Proxmox tags, beside those for its cluster and role, and those that the VM has from its template or by hand. May change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub tags: Vec<Tag>,
@@ -151,6 +160,18 @@ pub struct Timeouts {
     /// From the VM's start to the verdict. Omitted: 20m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<Span>,
+    /// How long the host of a deleted machine must have been dead before the machine lets go of its VM. Omitted: 10m.
+    #[serde(rename = "hostDown", skip_serializing_if = "Option::is_none")]
+    pub host_down: Option<Span>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Firewall {
+    /// Security groups of the datacenter, which must exist. Naming one turns the VM's firewall on, which then drops what no rule admits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub security_groups: Vec<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -195,7 +216,7 @@ pub struct PveMachineStatus {
     /// When `Ready` got its present reason. Its `lastTransitionTime` moves only when it turns true or false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason_since: Option<Time>,
-    /// `Ready`, `VMProvisioned`, `Bootstrapped` and `Paused`.
+    /// `Ready`, `VMProvisioned`, `Bootstrapped`, `Paused` and, on a host that is drained, `Draining`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -220,9 +241,15 @@ pub struct VmStatus {
     /// The lock on the VM, such as `backup`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lock: Option<String>,
-    /// The VM's state under Proxmox HA, if someone has put it there.
+    /// The VM's state under Proxmox HA, if it is there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ha: Option<String>,
+    /// The storages that were chosen for it, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub storage: Vec<String>,
+    /// What kept it from migrating when its config was last read.
+    #[serde(default, rename = "pinnedBy", skip_serializing_if = "Vec::is_empty")]
+    pub pinned_by: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

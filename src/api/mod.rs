@@ -41,6 +41,18 @@ pub const CREDENTIALS_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/cr
 /// Lists the values in a machine's spec that it has from its group, as opposed to those that a person set on it.
 pub(crate) const INHERITED_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/inherited";
 
+/// On a PveMachine: the Proxmox host that its VM is on.
+pub(crate) const HOST_LABEL: &str = "pve.infrastructure.cluster.x-k8s.io/host";
+
+/// On the object that was changed to have a drained machine replaced. It holds the value that the change displaced.
+pub(crate) const REPLACING_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/replacing";
+
+/// On a PveCluster, followed by a machine's UUID: a VM that waits for its dead host.
+pub(crate) const STRANDED_ANNOTATION_PREFIX: &str = "stranded.pve.infrastructure.cluster.x-k8s.io/";
+
+/// On an IPAddressClaim, in place of an owner reference: `kind/name` of what uses its address.
+pub(crate) const HOLDER_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/held-by";
+
 /// Marks the PveMachine that is a cluster's load balancer. Unlike its owner reference, it survives a restore.
 pub const LOAD_BALANCER_LABEL: &str = "pve.infrastructure.cluster.x-k8s.io/load-balancer";
 

@@ -53,6 +53,14 @@ checked_string!(
     "self.trim().matches('^[A-Za-z0-9][A-Za-z0-9_.+-]*$')",
     "must be a name as Proxmox shows it: letters, digits and _ . + - only"
 );
+
+impl Name {
+    /// Whether this names `other`. Letter case does not count.
+    pub(crate) fn is(&self, other: &str) -> bool {
+        self.as_str().eq_ignore_ascii_case(other.trim())
+    }
+}
+
 checked_string!(
     /// A resource pool, which may be nested.
     PoolName, 128,

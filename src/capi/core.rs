@@ -91,8 +91,16 @@ pub struct Bootstrap {
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineStatus {
     pub node_ref: Option<Named>,
+    pub node_info: Option<NodeInfo>,
     pub conditions: Vec<Condition>,
     pub deprecated: Deprecated,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeInfo {
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
 }
 
 /// Where the failure of a provider on the older contract shows.
@@ -120,6 +128,14 @@ impl Machine {
             && ["EtcdMemberHealthy", "EtcdPodHealthy", "APIServerPodHealthy"]
                 .into_iter()
                 .all(|kind| holds(kind) != Some(false))
+    }
+
+    pub(crate) fn boot_id(&self) -> Option<&str> {
+        Some(&self.status.as_ref()?.node_info.as_ref()?.boot_id)
+    }
+
+    pub(crate) fn node_name(&self) -> Option<&str> {
+        Some(&self.status.as_ref()?.node_ref.as_ref()?.name)
     }
 
     pub fn has_node(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Thin views of Cluster API's kinds: only the fields that we read. No I/O.
 
 mod core;
+mod deployment;
 mod health;
 mod ipam;
 
@@ -9,8 +10,11 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use kube::{Resource, ResourceExt};
 
-pub(crate) use self::ipam::{Allocation, derived_name};
 pub use self::{core::*, health::*, ipam::*};
+pub(crate) use self::{
+    deployment::MachineDeployment,
+    ipam::{Allocation, derived_name},
+};
 use crate::api::PveCluster;
 
 pub const GROUP: &str = "cluster.x-k8s.io";
@@ -20,9 +24,12 @@ pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 pub const DEPLOYMENT_NAME_LABEL: &str = "cluster.x-k8s.io/deployment-name";
 pub const POOL_NAME_LABEL: &str = "cluster.x-k8s.io/pool-name";
 pub const SET_NAME_LABEL: &str = "cluster.x-k8s.io/set-name";
+pub(crate) const TEMPLATE_HASH_LABEL: &str = "machine-template-hash";
+pub(crate) const MOVE_HIERARCHY_LABEL: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 
 pub const CLONED_FROM_ANNOTATION: &str = "cluster.x-k8s.io/cloned-from-name";
+pub(crate) const CLONED_FROM_KIND_ANNOTATION: &str = "cluster.x-k8s.io/cloned-from-groupkind";
 pub const DELETE_MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/delete-machine";
 pub const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
 pub const REMEDIATE_ANNOTATION: &str = "cluster.x-k8s.io/remediate-machine";

@@ -1,16 +1,19 @@
 //! Noticing drift: waking the machines whose VM is no longer as they last saw it. A machine that the inventory
-//! agrees with gets no pass and makes no call.
+//! agrees with gets no pass and makes no call, but for its turn to be asked for its DHCP address.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Datacenter, Reservation, Snapshot};
+use super::{Datacenter, Reservation, Reservations, Snapshot};
 use crate::time::is_within;
 
 /// The least time between two rounds of waking. A woken machine may read the inventory again, and must not wake
 /// itself by that.
 const WAKE_GAP: Duration = Duration::from_secs(3);
+
+/// How often one guest of the whole fleet is asked for its addresses. With the inventory that is under six calls a minute.
+const ADDRESS_TURN_EVERY: Duration = Duration::from_secs(75);
 
 /// The machines to wake when this inventory changes. Each token has its own, since tokens may see different VMs.
 #[derive(Default)]
@@ -19,6 +22,9 @@ pub(super) struct Watchers {
     clusters: BTreeSet<String>,
     machines: BTreeSet<String>,
     woken_at: Timestamp,
+    /// When the last turn began, and whose it was.
+    last_turn: Option<(Timestamp, String)>,
+    is_turn_open: bool,
 }
 
 impl Datacenter {
@@ -57,5 +63,30 @@ impl Datacenter {
             }
             true
         });
+        if let Some(owner) = watchers.next_turn(&reservations, snapshot.taken_at) {
+            (self.environment.wake)(&owner);
+        }
+    }
+
+    /// Whether it is the machine's turn to ask its guest for its addresses. Asking ends the turn.
+    pub(crate) fn take_address_turn(&self, owner: &str) -> bool {
+        let mut watchers = self.watchers.lock();
+        watchers.last_turn.as_ref().is_some_and(|(_, whose)| whose == owner)
+            && std::mem::take(&mut watchers.is_turn_open)
+    }
+}
+
+impl Watchers {
+    /// The next machine on DHCP in the order of their names, if a turn is due.
+    fn next_turn(&mut self, reservations: &Reservations, now: Timestamp) -> Option<String> {
+        let (began, last) = self.last_turn.get_or_insert_with(|| (now, String::new()));
+        if is_within(*began, now, ADDRESS_TURN_EVERY) {
+            return None;
+        }
+        let later = self.machines.iter().skip_while(|owner| **owner <= *last);
+        let has_lease = |owner: &&String| reservations.get(owner).is_some_and(|held| held.has_lease);
+        let next = later.chain(&self.machines).find(has_lease).cloned();
+        (self.last_turn, self.is_turn_open) = (Some((now, next.clone().unwrap_or_default())), next.is_some());
+        next
     }
 }

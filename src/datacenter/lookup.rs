@@ -72,6 +72,13 @@ impl Datacenter {
         }
     }
 
+    /// Whether a host with quorum shows `host` as lost just now, and `host` does not answer at a URL of its own.
+    pub(crate) async fn confirm_dead(&self, host: &Host) -> Result<bool> {
+        self.client.require_quorum().await?;
+        let inventory = &self.inventory().await?.inventory;
+        Ok(inventory.is_dead(host) && !self.client.answers_by_itself(host, inventory).await)
+    }
+
     /// The configs of those of `vms` that still exist.
     pub async fn live_configs(&self, vms: &[VmRef]) -> Result<Vec<Vm>> {
         let mut found = Vec::new();

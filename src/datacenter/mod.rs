@@ -7,6 +7,7 @@
 mod cache;
 mod drift;
 mod environment;
+mod facts;
 mod lookup;
 mod queue;
 mod reason;
@@ -20,8 +21,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::OnceCell;
 
-pub(crate) use self::seed_users::SeedSearch;
-use self::{cache::Caches, drift::Watchers, seed_users::DiscCache};
+use self::{cache::Caches, drift::Watchers, facts::FactCaches, seed_users::DiscCache};
 pub use self::{
     cache::INVENTORY_PERIOD,
     environment::{Connector, Environment, Waker},
@@ -29,6 +29,10 @@ pub use self::{
     registry::Datacenters,
     reservations::{Reservation, Reservations, Share},
     snapshot::{Presence, Seen, Snapshot},
+};
+pub(crate) use self::{
+    facts::{Bridges, StorageFacts},
+    seed_users::SeedSearch,
 };
 use crate::proxmox::Client;
 
@@ -39,6 +43,7 @@ pub struct Datacenter {
     pub ledger: Arc<Mutex<Reservations>>,
     pub(crate) environment: Arc<Environment>,
     caches: Caches,
+    facts: FactCaches,
     discs: DiscCache,
     watchers: Mutex<Watchers>,
     authority: OnceCell<Option<String>>,
@@ -51,6 +56,7 @@ impl Datacenter {
             ledger: reservations,
             environment,
             caches: Caches::default(),
+            facts: FactCaches::default(),
             discs: DiscCache::default(),
             watchers: Mutex::default(),
             authority: OnceCell::new(),

@@ -14,6 +14,8 @@ use crate::proxmox::{Host, VmRef, Volid};
 pub struct Reservations {
     held: BTreeMap<String, Reservation>,
     queue: CopyQueue,
+    /// When each storage last failed a call, by host.
+    pub(super) failed_storages: BTreeMap<(Host, String), Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +35,12 @@ pub struct Reservation {
     pub task_host: Option<Host>,
     /// Once the VM has booted: how it was last seen, and when it was proved ours.
     pub seen: Option<(Seen, Timestamp)>,
+    /// The machine is migrating off a drained host, or is being replaced for it.
+    pub leaving: bool,
+    /// The host that the VM is migrating to.
+    pub migrating_to: Option<Host>,
+    /// The guest runs, and has told an address that DHCP may change.
+    pub has_lease: bool,
 }
 
 /// What a VM takes of its host. Records store this.
@@ -98,6 +106,9 @@ impl Reservations {
             downloading: false,
             task_host: None,
             seen: None,
+            leaving: false,
+            migrating_to: None,
+            has_lease: false,
         };
         self.held.insert(reservation.at.to_string(), reservation);
     }

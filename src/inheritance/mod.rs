@@ -15,11 +15,12 @@ use crate::api::{INHERITED_ANNOTATION, PveMachine, machine::Settings};
 
 /// The fields that follow the group. Each has an annotation that goes before the group's template, because a
 /// ClusterClass hands annotations down to live machines, and rolls them for any change to a template.
-const FIELDS: [(&str, &str); 4] = [
+const FIELDS: [(&str, &str); 5] = [
     ("onFailure", "pve.infrastructure.cluster.x-k8s.io/on-failure"),
     ("bootstrapCheck", "pve.infrastructure.cluster.x-k8s.io/bootstrap-check"),
     ("timeouts.create", "pve.infrastructure.cluster.x-k8s.io/create-timeout"),
     ("timeouts.bootstrap", "pve.infrastructure.cluster.x-k8s.io/bootstrap-timeout"),
+    ("timeouts.hostDown", "pve.infrastructure.cluster.x-k8s.io/host-down-timeout"),
 ];
 
 /// The fields that are set, by their paths in the spec.

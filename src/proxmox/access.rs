@@ -20,6 +20,12 @@ impl Permissions {
         self.0.get(path).is_some_and(|privileges| privileges.contains_key(privilege))
     }
 
+    /// As [`Self::grants`], for the list of all paths, which leaves out a storage that has no entry of its own.
+    pub(crate) fn grants_on_storage(&self, storage: &str, privilege: &str) -> bool {
+        let own = format!("/storage/{storage}");
+        self.grants(if self.0.contains_key(&own) { &own } else { "/storage" }, privilege)
+    }
+
     /// The paths on which the token has any privilege.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter(|(_, privileges)| !privileges.is_empty()).map(|(path, _)| path.as_str())

@@ -196,7 +196,8 @@ impl Drive {
         })
     }
 
-    fn is_on_bus(&self) -> bool {
+    /// Whether the guest sees it as a drive, unlike the EFI and TPM state.
+    pub(crate) fn is_on_bus(&self) -> bool {
         BUSES.iter().any(|bus| self.key.starts_with(bus))
     }
 

@@ -146,6 +146,11 @@ impl Error {
         SIGNS.iter().any(|sign| self.message.contains(sign)).then(|| name.unwrap_or_default())
     }
 
+    /// Whether the datacenter's rules on tags forbid one that was sent.
+    pub(crate) fn is_refused_tag(&self) -> bool {
+        self.kind == ErrorKind::Forbidden && self.message.contains("modifying tag")
+    }
+
     /// Whether Proxmox did its part, and it is the guest that is off, silent or refusing.
     pub fn is_of_guest(&self) -> bool {
         use ErrorKind::*;

@@ -59,6 +59,11 @@ impl Volid {
         self.0.split(':').next().unwrap_or_default()
     }
 
+    /// The content type of a file, such as `iso`.
+    pub(crate) fn content(&self) -> &str {
+        self.0.split([':', '/']).nth(1).unwrap_or_default()
+    }
+
     pub fn file_name(&self) -> &str {
         self.0.rsplit([':', '/']).next().unwrap_or_default()
     }

@@ -23,9 +23,13 @@ pub struct Inventory {
     pub quorum: Quorum,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostRow {
     pub online: bool,
+    /// Corosync has lost the host. One that is neither online nor lost is a member that sends no samples.
+    pub is_lost: bool,
+    /// HA's maintenance mode, in which HA moves its own VMs away.
+    pub in_maintenance: bool,
     /// Absent without `Sys.Audit`, as `cpus` is.
     pub memory: Option<u64>,
     pub cpus: Option<u64>,
@@ -127,6 +131,16 @@ impl Inventory {
         self.hosts.get(host).is_some_and(|host| host.online)
     }
 
+    /// Whether `storage` is one that `host` shares with others.
+    pub(crate) fn is_shared(&self, host: &Host, storage: &str) -> bool {
+        self.storage(host, storage).is_some_and(|row| row.shared)
+    }
+
+    /// Whether a cluster that has quorum has lost `host`, or has removed it. It may still run, cut off from the others.
+    pub(crate) fn is_dead(&self, host: &Host) -> bool {
+        self.hosts.get(host).is_none_or(|row| row.is_lost) && self.has_majority()
+    }
+
     /// Whether the host that answered has quorum, and so knows the cluster's state. Where Proxmox has not said, being in
     /// touch with half of the hosts counts.
     pub fn has_majority(&self) -> bool {
@@ -156,8 +170,14 @@ impl Inventory {
         let status = row.status.as_deref().filter(|status| *status != "unknown");
         match row.kind.as_str() {
             "node" => {
-                let online = status == Some("online");
-                self.hosts.insert(host, HostRow { online, memory: row.maxmem, cpus: row.maxcpu });
+                let row = HostRow {
+                    online: status == Some("online"),
+                    is_lost: status == Some("offline"),
+                    in_maintenance: row.hastate.as_deref() == Some("maintenance"),
+                    memory: row.maxmem,
+                    cpus: row.maxcpu,
+                };
+                self.hosts.insert(host, row);
             }
             "qemu" | "lxc" => {
                 let vmid = Vmid(row.vmid?.try_into().ok()?);
@@ -245,6 +265,20 @@ impl Client {
             }
         };
         self.shared.answers.get(host.clone(), |_| ANSWER_TTL, read).await
+    }
+
+    /// The model of the host's processors.
+    pub(crate) async fn cpu_model(&self, host: &Host) -> Result<Option<String>> {
+        #[derive(Deserialize)]
+        struct Status {
+            cpuinfo: Option<Cpu>,
+        }
+        #[derive(Deserialize)]
+        struct Cpu {
+            model: Option<String>,
+        }
+        let status: Status = self.call(Request::get("/nodes/{node}/status").host(host)).await?;
+        Ok(status.cpuinfo.and_then(|cpu| cpu.model))
     }
 
     pub async fn pci_mappings(&self) -> Result<Vec<PciMapping>> {

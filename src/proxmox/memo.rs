@@ -6,7 +6,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 type Slot<V> = Arc<Mutex<Option<(Instant, V)>>>;
 
-pub(super) struct Memo<K, V>(parking_lot::Mutex<HashMap<K, Slot<V>>>);
+pub(crate) struct Memo<K, V>(parking_lot::Mutex<HashMap<K, Slot<V>>>);
 
 impl<K, V> Default for Memo<K, V> {
     fn default() -> Self {

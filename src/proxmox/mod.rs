@@ -7,6 +7,8 @@ mod client;
 mod config;
 mod credentials;
 mod error;
+mod firewall;
+mod ha;
 mod ids;
 mod inventory;
 mod limits;
@@ -48,7 +50,10 @@ pub use self::{
 pub(crate) use self::{
     accounts::AclEntry,
     credentials::{VARIABLES, api_url},
+    firewall::{Firewall, FirewallChange, FirewallRule},
+    ha::{HaChange, HaState},
     login::{Gate, Login},
+    memo::Memo,
     transport::web_client,
     upload::UploadRoute,
 };

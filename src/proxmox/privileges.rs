@@ -57,6 +57,10 @@ pub enum Feature {
     CustomCpus,
     /// Asking Proxmox whether it has quorum. A token that may not has its hosts counted instead.
     Quorum,
+    /// Draining a host by live migration.
+    Migration,
+    /// Its privilege also lets a token change any HA resource, and the cluster's corosync configuration.
+    HighAvailability,
 }
 
 #[derive(Debug, PartialEq)]
@@ -90,7 +94,7 @@ impl Role {
     }
 }
 
-static ROLES: [Role; 14] = [
+static ROLES: [Role; 16] = [
     Role::new("CapveInventory", Scope::AllVms, "find templates and count each host's VMs", &["VM.Audit"]),
     Role::new(
         "CapveMachines",
@@ -120,6 +124,8 @@ static ROLES: [Role; 14] = [
     )
     .only_on(9)
     .only_for(Feature::LoadBalancer),
+    Role::new("CapveMigration", Scope::OurVms, "migrate VMs off a host that is drained", &["VM.Migrate"])
+        .only_for(Feature::Migration),
     Role::new("CapveTemplates", Scope::Templates, "clone templates", &["VM.Audit", "VM.Clone"]),
     Role::new("CapveHosts", Scope::Hosts, "see each host's memory and CPUs", &["Sys.Audit"]),
     Role::new("CapveDownloads", Scope::Hosts, "have a host download an image", &["Sys.AccessNetwork"])
@@ -144,6 +150,8 @@ static ROLES: [Role; 14] = [
         .only_for(Feature::CustomCpus),
     Role::new("CapveQuorum", Scope::Datacenter, "ask whether a host has quorum", &["Sys.Audit"])
         .only_for(Feature::Quorum),
+    Role::new("CapveHighAvailability", Scope::Datacenter, "put VMs under HA", &["Sys.Audit", "Sys.Console"])
+        .only_for(Feature::HighAvailability),
 ];
 
 const GUESTS: &str = "ask guests for their addresses and how bootstrap went";

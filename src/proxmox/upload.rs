@@ -67,6 +67,18 @@ impl Client {
         sharer.map_or_else(|| route(host, None, true), |url| route(&Host::answering(), Some(url), false))
     }
 
+    /// Whether `host` itself answers at one of the URLs. One that its cluster has lost is then only cut off.
+    pub(crate) async fn answers_by_itself(&self, host: &Host, inventory: &Inventory) -> bool {
+        for url in self.shared.urls.in_order() {
+            if self.standing(url).await.is_ok()
+                && self.host_behind(url, inventory).await.as_ref() == Some(host)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
     /// The host that last answered at `url`. If another takes the upload, it copies the file on by SSH.
     async fn host_behind(&self, url: usize, inventory: &Inventory) -> Option<Host> {
         #[derive(Deserialize)]
@@ -165,7 +177,7 @@ fn multipart(volume: &Volid, iso: &[u8]) -> (String, Vec<u8>) {
     let part =
         |disposition: &str| format!("--{boundary}\r\nContent-Disposition: form-data; {disposition}\r\n");
     // Proxmox's parser is positional: these fields, in this order, and the file last.
-    let fields = [("content", "iso"), ("checksum-algorithm", "sha256"), ("checksum", &checksum)];
+    let fields = [("content", volume.content()), ("checksum-algorithm", "sha256"), ("checksum", &checksum)];
     let head =
         fields.map(|(name, value)| format!("{}\r\n{value}\r\n", part(&format!(r#"name="{name}""#)))).concat()
             + &part(&format!(r#"name="filename"; filename="{}""#, volume.file_name()))

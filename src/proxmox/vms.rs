@@ -6,7 +6,8 @@ use http::Method;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Client, ErrorKind, Request, Result, RunState, Upid, VmConfig, VmRef, Vmid, limits::Lane, scalar,
+    Client, Error, ErrorKind, Host, Request, Result, RunState, TaskState, Upid, VmConfig, VmRef, Vmid,
+    limits::Lane, scalar,
 };
 
 /// Config keys and their values, as Proxmox takes them.
@@ -117,6 +118,27 @@ impl Client {
                 .param("forceStop", 1),
         };
         self.call(request.vm(vm)).await
+    }
+
+    /// Migrates the VM, live if it runs. Under HA the task ends as soon as the request is queued.
+    pub(crate) async fn migrate(&self, vm: &VmRef, target: &Host) -> Result<Upid> {
+        let request = Request::post("/nodes/{node}/qemu/{vmid}/migrate").vm(vm);
+        self.call(request.param("target", target).param("online", 1)).await
+    }
+
+    /// Why the VM's last migration from its host failed, if it did. That may have been one of HA's.
+    pub(crate) async fn last_migration_error(&self, vm: &VmRef) -> Result<Option<Error>> {
+        #[derive(Deserialize)]
+        struct Task {
+            upid: Upid,
+        }
+        let request = Request::get("/nodes/{node}/tasks").host(&vm.host).param("vmid", vm.vmid);
+        let tasks: Vec<Task> = self.call(request.param("typefilter", "qmigrate").param("limit", 1)).await?;
+        let Some(last) = tasks.first() else { return Ok(None) };
+        Ok(match self.task(&last.upid).await? {
+            TaskState::Failed(error) => Some(error),
+            _ => None,
+        })
     }
 
     /// Also takes the VM out of HA and backup jobs. Disks that the config does not name go only with `strays`:
