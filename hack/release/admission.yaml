@@ -41,8 +41,8 @@ spec:
     - expression: variables.topologyDryRun || !variables.ofTopology || variables.after == variables.before
       message: >-
         a ClusterClass manages this template, and would roll its machines: annotate the group in the Cluster's
-        spec.topology with pve.infrastructure.cluster.x-k8s.io/on-failure, /bootstrap-check, /create-timeout or
-        /bootstrap-timeout instead
+        spec.topology with pve.infrastructure.cluster.x-k8s.io/on-failure, /bootstrap-check, /create-timeout,
+        /bootstrap-timeout or /host-down-timeout instead
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

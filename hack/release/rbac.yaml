@@ -37,7 +37,11 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines, machinepools, machinehealthchecks]
     verbs: [get, list, watch]
-  # Patched to ask for a replacement; deleted so that a pool's member is drained first.
+  # To tell whether a drained machine's replacement may come first, and when it has come.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments]
+    verbs: [get]
+  # Patched to ask for a replacement; deleted so that a pool's member or a drained host's worker is drained first.
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [patch, delete]
@@ -53,7 +57,7 @@ rules:
     resources: [ipaddressclaims]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [ipam.cluster.x-k8s.io]
-    resources: [ipaddresses]
+    resources: [ipaddresses, inclusterippools, globalinclusterippools]
     verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]

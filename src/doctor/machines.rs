@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{Reason, State},
-    datacenter::{Devices, Reservations, Vm},
+    datacenter::{self, Devices, Reservations, StorageFacts, Vm},
     proxmox::{
         Client, Host, Inventory, PciMapping, Result, Version, VmConfig, VmRef,
         privileges::{Advice, Feature, Scope},
@@ -24,7 +24,7 @@ use crate::{
         Desired,
         placement::{
             self, Placement, Resources,
-            storage::{self, Purpose},
+            storage::{Purpose, Storages},
         },
         record::Origin,
         spec::{desired::Identity, source::Source},
@@ -58,6 +58,7 @@ pub struct Examiner<'a, 'b> {
     vms: HashMap<VmRef, Option<Vm>>,
     missing_pools: HashMap<String, Option<Advice>>,
     mappings: Option<Vec<PciMapping>>,
+    storage_facts: StorageFacts,
 }
 
 /// A group's spec, with the templates and devices that Proxmox has for it.
@@ -65,11 +66,15 @@ struct Case {
     desired: Desired,
     templates: Vec<Vm>,
     devices: Devices,
+    storage_facts: StorageFacts,
+    /// Empty, since the doctor has a check of its own for bridges, which can also tell why one is missing.
+    bridges: datacenter::Bridges,
 }
 
 impl Case {
     fn resources<'a>(&'a self, inventory: &'a Inventory, reservations: &'a Reservations) -> Resources<'a> {
-        Resources { inventory, templates: &self.templates, devices: &self.devices, reservations }
+        let Self { templates, devices, storage_facts, bridges, .. } = self;
+        Resources { inventory, templates, devices, reservations, storage_facts, bridges }
     }
 }
 
@@ -79,6 +84,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
         version: Version,
         inventory: &'a Inventory,
         access: &'a mut Access<'b>,
+        storage_facts: StorageFacts,
     ) -> Self {
         Self {
             client,
@@ -94,6 +100,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
             vms: HashMap::new(),
             missing_pools: HashMap::new(),
             mappings: None,
+            storage_facts,
         }
     }
 
@@ -152,8 +159,8 @@ impl<'a, 'b> Examiner<'a, 'b> {
         let mut attachments = Vec::new();
         for placement in &placements {
             let (host, named) = (&placement.host, case.desired.seed_storage.as_deref());
-            let seed_storage = storage::choose(self.inventory, host, Purpose::Seed, named);
-            self.seed_targets.extend(seed_storage.map(|storage| (host.clone(), storage.name.clone())));
+            let seed_storage = self.choose(host, Purpose::Seed, named);
+            self.seed_targets.extend(seed_storage.map(|storage| (host.clone(), storage)));
             let template = self.note_origin(&case, placement);
             let attachment = Attachment::new(&case.desired, &template, host);
             self.bridges.look_up(self.client, self.access, &attachment).await?;
@@ -202,7 +209,13 @@ impl<'a, 'b> Examiner<'a, 'b> {
                 None => self.mappings.insert(self.client.pci_mappings().await?).clone(),
             };
         }
-        Ok(Case { desired, templates, devices })
+        Ok(Case {
+            desired,
+            templates,
+            devices,
+            storage_facts: self.storage_facts.clone(),
+            bridges: Default::default(),
+        })
     }
 
     async fn read(&mut self, vms: Vec<VmRef>) -> Result<Vec<Vm>> {
@@ -241,17 +254,20 @@ impl<'a, 'b> Examiner<'a, 'b> {
                 match named {
                     Some(name) => self.access.need(Scope::FileStorage, &[], name),
                     None => {
-                        let chosen = storage::choose(self.inventory, host, purpose, None).ok();
-                        self.access.need_file_storage(chosen.map(|storage| storage.name.as_str()));
+                        let chosen = self.choose(host, purpose, None);
+                        self.access.need_file_storage(chosen.as_deref());
                     }
                 }
             }
-            if desired.hardware.storage.is_none()
-                && storage::choose(self.inventory, host, Purpose::Disk, None).is_err()
-            {
+            if desired.hardware.storage.is_none() && self.choose(host, Purpose::Disk, None).is_none() {
                 self.access.need_unseen_disk_storage();
             }
         }
+    }
+
+    fn choose(&self, host: &Host, purpose: Purpose, named: Option<&str>) -> Option<String> {
+        let storages = Storages { inventory: self.inventory, facts: &self.storage_facts, host };
+        Some(storages.choose(purpose, named).ok()?.name.clone())
     }
 
     fn note_cpu(&mut self, model: Option<&str>) {

@@ -33,6 +33,7 @@ pub(crate) use self::{
 };
 use crate::{
     api::{Reason, State},
+    datacenter::StorageFacts,
     proxmox::{Client, Credentials, CredentialsError, Result, Version},
 };
 
@@ -144,7 +145,8 @@ async fn examine_proxmox(
             cluster.groups.retain(|group| group.spec.source.image.is_none());
         }
     }
-    let mut examiner = machines::Examiner::new(client, version, &inventory, &mut access);
+    let mut examiner =
+        machines::Examiner::new(client, version, &inventory, &mut access, StorageFacts::read(client).await?);
     for cluster in &clusters {
         findings.extend(examiner.examine(cluster).await?);
     }

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use crate::{
     api::{
-        ConditionType, PveMachine, PveMachineSpec, RECORD_ANNOTATION, Reason, State,
+        ConditionType, PveMachine, PveMachineSpec, RECORD_ANNOTATION, REPLACING_ANNOTATION, Reason, State,
         conditions::find,
         machine::{OnFailure, Settings},
         pool::VERSION_ANNOTATION,
@@ -37,6 +37,7 @@ impl Blueprint {
 
     fn describes(&self, object: &PveMachine) -> bool {
         object.annotations().get(VERSION_ANNOTATION) == self.version.as_ref()
+            && !object.annotations().contains_key(REPLACING_ANNOTATION)
             && PveMachineSpec { provider_id: None, ..self.applied_to(&object.spec) } == self.spec
     }
 }

@@ -13,7 +13,10 @@ use crate::{
 pub fn inventory() -> Inventory {
     let mut inventory = Inventory::default();
     for host in ["pve1", "pve2", "pve3"] {
-        inventory.hosts.insert(host.into(), HostRow { online: true, memory: Some(64 * GIB), cpus: Some(8) });
+        inventory.hosts.insert(
+            host.into(),
+            HostRow { online: true, memory: Some(64 * GIB), cpus: Some(8), ..HostRow::default() },
+        );
         for (name, content) in [("local", "iso"), ("local-lvm", "images"), ("shared", "images,iso,import")] {
             inventory.storages.push(StorageRow {
                 name: name.into(),

@@ -15,6 +15,7 @@ pub mod record;
 mod released;
 pub(crate) mod spec;
 pub mod status;
+pub(crate) mod stranded;
 
 #[doc(hidden)]
 #[deprecated]

@@ -65,12 +65,12 @@ impl Marked {
             }
         }
         let mut shared = BTreeSet::new();
-        let storages = inventory
-            .storages
-            .iter()
-            .filter(|row| row.available && row.takes("iso") && inventory.is_online(&row.host));
-        for storage in storages.filter(|row| !row.shared || shared.insert(&row.name)) {
-            match client.volumes(&storage.host, &storage.name, "iso").await {
+        let storages =
+            inventory.storages.iter().filter(|row| row.available && inventory.is_online(&row.host));
+        let storages = storages.filter(|row| !row.shared || shared.insert(&row.name));
+        let folders = storages.flat_map(|row| ["iso", "import"].map(|content| (row, content)));
+        for (storage, content) in folders.filter(|(row, content)| row.takes(content)) {
+            match client.volumes(&storage.host, &storage.name, content).await {
                 Ok(volumes) => marked.seeds.extend(volumes.into_iter().filter_map(|volume| {
                     let (uuid, command) =
                         (SeedVolume::owner_of(&volume)?, format!("pvesm free {}", quote(volume.as_str())));

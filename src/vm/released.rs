@@ -2,7 +2,10 @@
 //!
 //! Each is hidden from the docs and also marked deprecated, which is what makes `cargo semver-checks` guard it.
 
+use std::sync::LazyLock;
+
 use super::Record;
+use crate::datacenter::{Bridges, StorageFacts};
 use crate::datacenter::{Datacenter, Reservation, Reservations};
 
 /// What was directly in `vm`.
@@ -49,7 +52,21 @@ pub(super) mod paths {
     }
 
     pub mod storage {
-        pub use crate::vm::placement::storage::{Purpose, choose};
+        pub use crate::vm::placement::storage::Purpose;
+        use crate::{
+            api::State,
+            proxmox::{Host, Inventory, StorageRow},
+            vm::{placement::storage::Storages, released::NOTHING_KNOWN},
+        };
+
+        pub fn choose<'a>(
+            inventory: &'a Inventory,
+            host: &Host,
+            purpose: Purpose,
+            named: Option<&str>,
+        ) -> Result<&'a StorageRow, State> {
+            Storages { inventory, facts: &NOTHING_KNOWN.0, host }.choose(purpose, named)
+        }
     }
 
     pub mod time {
@@ -74,8 +91,12 @@ pub(super) mod paths {
     }
 }
 
+/// The released functions go by the inventory alone.
+static NOTHING_KNOWN: LazyLock<(StorageFacts, Bridges)> = LazyLock::new(Default::default);
+
 /// What was in `vm::placement`.
 pub(super) mod placement {
+    use super::NOTHING_KNOWN;
     use crate::{
         api::State,
         datacenter::{Devices, Reservations, Vm},
@@ -95,7 +116,8 @@ pub(super) mod placement {
     }
 
     fn resources(Survey { inventory, templates, devices, ledger }: Survey<'_>) -> Resources<'_> {
-        Resources { inventory, templates, devices, reservations: ledger }
+        let (storage_facts, bridges) = &*NOTHING_KNOWN;
+        Resources { inventory, templates, devices, reservations: ledger, storage_facts, bridges }
     }
 
     pub fn place(desired: &Desired, survey: Survey<'_>, failed: &[Host]) -> Result<Placement, State> {

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 
 use super::{
     Desired, Node, Record, Rest,
-    record::{Attempt, Boot, Presence},
+    record::{Attempt, Boot, Departure, FailedMigration, Pin, Presence, Progress},
 };
 use crate::api::{
     ABANDON_ANNOTATION, ConditionType, Initialization, PveMachineStatus, Reason, State,
-    conditions::Conditions,
+    conditions::{Conditions, DrainReason, one_line},
     machine::{Address, AddressKind, BootstrapCheck, MachineFailure, VmStatus},
     report::{Cause, Report, Verdict},
     units::show_duration,
@@ -60,12 +60,53 @@ impl Situation<'_> {
             status.failure_message = Some(bootstrapped.message());
         }
         let mut ready = self.ready();
+        if matches!(ready.reason, Reason::WaitingForBootstrap | Reason::BootstrapTimedOut) {
+            let warnings = attempt.iter().flat_map(|attempt| attempt.firewall_warnings.iter().flatten());
+            ready.detail.extend(warnings.map(|warning| format!("; {warning}")));
+        }
         ready.detail.extend(remark.map(|remark| format!(" ({remark})")));
         let mut conditions = Conditions { list: &mut status.conditions, generation, now: self.now };
         conditions.set(ConditionType::Ready, &ready);
         conditions.set(ConditionType::VmProvisioned, &self.provisioned());
         conditions.set(ConditionType::Bootstrapped, &bootstrapped);
         conditions.set_paused(false);
+        match self.draining() {
+            Some((reason, detail)) => {
+                conditions.set_raw(ConditionType::Draining, true, reason.into(), one_line(&detail))
+            }
+            None => conditions.remove(ConditionType::Draining),
+        }
+    }
+
+    /// How far the VM has come in leaving its host, if it is to.
+    fn draining(&self) -> Option<(DrainReason, String)> {
+        let attempt = self.record.vm.as_ref()?;
+        let Some(Departure { from, progress, failed }) = attempt.departure() else {
+            let is_drained = self.desired?.hosts.is_drained(&attempt.at.host);
+            return is_drained
+                .then(|| (DrainReason::WaitingToLeave, "waiting for the VM to be ready".into()));
+        };
+        Some(match (progress, failed) {
+            (Progress::Waiting(what), _) => (DrainReason::WaitingToLeave, format!("waiting for {what}")),
+            (Progress::Migrating { to, .. }, _) => (DrainReason::Migrating, format!("from {from} to {to}")),
+            (Progress::Replacing(why), _) => (DrainReason::Replacing, format!("it cannot migrate: {why}")),
+            (Progress::Blocked(why), _) => (DrainReason::CannotLeave, why.clone()),
+            (Progress::Failed, failed) => {
+                let FailedMigration { count, to, message, .. } = failed.as_ref()?;
+                (DrainReason::MigrationFailed, format!("attempt {count}, to {to}: {message}"))
+            }
+        })
+    }
+
+    /// What is amiss with a VM that runs all the same.
+    fn remarks(&self, attempt: &Attempt, boot: &Boot) -> Vec<String> {
+        let wants_ha = self
+            .desired
+            .is_some_and(|desired| desired.high_availability && boot.has_come_up(desired, self.now));
+        let is_final = !matches!(boot.pins[..], [] | [Pin::Seed(_)]) || attempt.seeds.stays.is_some();
+        let no_ha = (wants_ha && is_final && !boot.pins.is_empty())
+            .then(|| format!("HA could not recover the VM, since {}", pins(attempt).join(", and ")));
+        no_ha.into_iter().chain(attempt.firewall_warnings.iter().flatten().cloned()).collect()
     }
 
     pub fn failure(&self) -> Option<Failure> {
@@ -141,7 +182,8 @@ impl Situation<'_> {
             Presence::Running => {
                 let lock = boot.seen.lock.as_ref().map(|lock| format!("{at} is locked ({lock})"));
                 let remark = self.secrets_left().or(waiting.map(|state| state.to_string())).or(lock);
-                return State::new(Reason::VMRunning, remark.unwrap_or_default());
+                let remarks: Vec<_> = remark.into_iter().chain(self.remarks(attempt, boot)).collect();
+                return State::new(Reason::VMRunning, remarks.join("; "));
             }
             Presence::Stopped => {
                 let start = format!("run `qm start {}` there", at.vmid);
@@ -159,8 +201,11 @@ impl Situation<'_> {
                 State::new(Reason::VMNotFound, format!("{at} was removed; delete the Machine to get another"))
             }
             Presence::HostDown => {
-                let state = State::new(Reason::HostUnreachable, format!("{at}: the host is offline"));
-                offer_abandon(state)
+                let detail = format!(
+                    "{at}: the host is offline. If the Machine is deleted, by a health check or by you, it lets go of the VM \
+                     after timeouts.hostDown"
+                );
+                State::new(Reason::HostUnreachable, detail)
             }
         };
         state.detail.extend(self.secrets_left().map(|note| format!("; {note}")));
@@ -269,7 +314,24 @@ fn vm_status(attempt: &Attempt) -> VmStatus {
         Some(Presence::HostDown) => "unknown",
     };
     let (name, lock, ha) = seen.map(|seen| (seen.name, seen.lock, seen.ha)).unwrap_or_default();
-    VmStatus { id: attempt.at.vmid.0, host: attempt.at.host.to_string(), state: state.into(), name, lock, ha }
+    VmStatus {
+        id: attempt.at.vmid.0,
+        host: attempt.at.host.to_string(),
+        state: state.into(),
+        name,
+        lock,
+        ha,
+        storage: attempt.storage_choices.clone(),
+        pinned_by: pins(attempt),
+    }
+}
+
+fn pins(attempt: &Attempt) -> Vec<String> {
+    let words = |pin: &Pin| match (pin, &attempt.seeds.stays) {
+        (Pin::Seed(_), Some(why)) => format!("{pin} ({why})"),
+        _ => pin.to_string(),
+    };
+    attempt.boot.iter().flat_map(|boot| &boot.pins).map(words).collect()
 }
 
 fn addresses(desired: &Desired, attempt: &Attempt) -> Vec<Address> {

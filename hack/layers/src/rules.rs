@@ -36,7 +36,7 @@ const CRATE: Layers = &[
 const VM: Layers = &[
     &["vm::pass", "vm::status", "vm::orphans"],
     &["vm::plan"],
-    &["vm::placement", "vm::ownership"],
+    &["vm::placement", "vm::ownership", "vm::stranded"],
     &["vm::record"],
     &["vm::spec"],
 ];

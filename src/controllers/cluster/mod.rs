@@ -1,10 +1,12 @@
 //! The PveCluster controller: it watches over Proxmox, holds the credentials, and provides the control-plane endpoint,
-//! with a load balancer if one is asked for.
+//! with a load balancer if one is asked for. It also removes the VMs that machines left on dead hosts.
 
+mod domains;
 mod endpoint;
 mod load_balancer;
 mod proxmox;
 mod status;
+mod stranded;
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,13 +15,16 @@ use kube::{ResourceExt, api::ListParams};
 use self::status::{Ending, Findings};
 pub use super::shared::objects::is_externally_managed;
 use super::shared::{
-    Context, Next, Result, addresses, credentials, in_time,
+    Context, Next, Result,
+    addresses::{self, Holder},
+    credentials, in_time,
     objects::{self, has_finalizer, is_deleting},
 };
 use crate::{
     api::{FINALIZER, PveCluster, PveMachine, Reason, State},
     capi::{self, Cluster},
     load_balancer::machine::is_load_balancer,
+    vm::stranded::Stranded,
 };
 
 const WHILE_NOT_READY: Duration = Duration::from_secs(3);
@@ -41,7 +46,9 @@ pub async fn reconcile(cached: &PveCluster, context: &Context) -> Result<Next> {
     }
     let unready =
         matches!(ending, Ending::Reached(ready) if !ready.reason.is_true()).then_some(WHILE_NOT_READY);
-    Ok([findings.next_probe, unready, report.and_then(|report| report.next)].into_iter().flatten().min())
+    let (next_check, next_removal) =
+        (report.and_then(|it| it.next), findings.stranded.and_then(|it| it.next));
+    Ok([findings.next_probe, unready, next_check, next_removal].into_iter().flatten().min())
 }
 
 /// Everything but the status. What it has put in `findings` is shown even if it then fails.
@@ -60,8 +67,17 @@ async fn work(context: &Context, cluster: &mut PveCluster, findings: &mut Findin
     if is_externally_managed(cluster) {
         return Ok(Ending::NothingToShow);
     }
+    if let Ok(datacenter) = &datacenter {
+        findings.snapshot = datacenter.inventory().await.ok();
+    }
+    let stranded = findings.stranded.insert(stranded::reconcile(context, cluster, &datacenter).await?);
     let idle = if is_deleting(cluster) {
-        Some(State::new(Reason::Deleting, "waiting for the cluster's PveMachines to go"))
+        let what = if stranded.waiting.is_empty() {
+            "PveMachines"
+        } else {
+            "PveMachines, and the VMs in status.strandedVMs,"
+        };
+        Some(State::new(Reason::Deleting, format!("waiting for the cluster's {what} to go")))
     } else if capi::owner_name::<Cluster>(cluster).is_none() || owner.is_none() {
         Some(State::new(Reason::WaitingForOwner, "no Cluster has this as its infrastructureRef yet"))
     } else {
@@ -100,7 +116,10 @@ async fn clean_up(context: &Context, cluster: &mut PveCluster) -> Result<bool> {
         }
         return Ok(false);
     }
-    addresses::release(context, cluster, &addresses::endpoint_claim(cluster)).await?;
+    if Stranded::all_of(cluster).any(|stranded| stranded.is_ok()) {
+        return Ok(false);
+    }
+    addresses::release(context, cluster, &Holder::of(cluster), &addresses::endpoint_claim(cluster)).await?;
     credentials::release(context, cluster).await?;
     objects::set_finalizer(&context.api(cluster), cluster, FINALIZER, false).await?;
     Ok(true)

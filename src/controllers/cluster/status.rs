@@ -1,16 +1,15 @@
 //! The one place where the cluster controller writes status, and the Events for what changed in it.
 
-use super::{load_balancer::Report, was_provisioned};
+use std::sync::Arc;
+
+use super::{domains, load_balancer::Report, stranded, was_provisioned};
 use crate::{
-    api::{
-        ConditionType, Initialization, PveCluster, Reason, State,
-        cluster::{FailureDomain, PublishedDomain},
-        conditions::Conditions,
-    },
+    api::{ConditionType, Initialization, PveCluster, Reason, State, conditions::Conditions},
     controllers::shared::{
         Context, Next, Result,
         objects::{self, is_deleting, is_externally_managed},
     },
+    datacenter::Snapshot,
     remediation,
 };
 
@@ -28,6 +27,8 @@ pub enum Ending {
 pub struct Findings {
     pub proxmox: Option<State>,
     pub next_probe: Next,
+    pub snapshot: Option<Arc<Snapshot>>,
+    pub stranded: Option<stranded::Report>,
     /// The inner `None` means that there is no load balancer to report on.
     pub load_balancer: Option<Option<Report>>,
 }
@@ -52,15 +53,14 @@ pub async fn write(
         (_, Some(error)) => error.clone(),
         (Ok(Ending::NothingToShow) | Err(_), None) => return Ok(()),
     };
-    let publish = |domain: &FailureDomain| PublishedDomain {
-        name: domain.name.clone(),
-        control_plane: domain.control_plane.unwrap_or(true),
-    };
-    let (generation, domains) =
-        (cluster.metadata.generation, cluster.spec.failure_domains.iter().map(publish).collect());
+    let inventory = findings.snapshot.as_ref().map(|snapshot| &snapshot.inventory);
+    let (generation, domains) = (cluster.metadata.generation, domains::published(&cluster.spec, inventory));
     let report = findings.load_balancer.as_ref().and_then(Option::as_ref);
     let old = objects::update_status(&context.api(cluster), cluster, |status| {
         status.failure_domains = domains;
+        if let Some(stranded) = &findings.stranded {
+            status.stranded_vms.clone_from(&stranded.waiting);
+        }
         if ready.reason.is_true() {
             status.initialization = Some(Initialization { provisioned: true });
         }

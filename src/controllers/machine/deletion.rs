@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::{UNWATCHED, inputs, pass, status::Ending};
+use super::{UNWATCHED, inputs, pass, status::Ending, stranding};
 use crate::{
     api::{ABANDON_ANNOTATION, CREDENTIALS_ANNOTATION, FINALIZER, PveMachine, Reason, conditions::is_ready},
     controllers::shared::{
-        Context, Result, addresses, credentials,
+        Context, Result,
+        addresses::{self, Holder},
+        credentials,
         objects::{self, annotation, has_finalizer, key, record_of},
     },
     load_balancer::machine::is_load_balancer,
@@ -41,14 +43,14 @@ pub async fn clean_up(
         },
     }
     for (name, ..) in inputs::claims(machine) {
-        addresses::release(context, machine, &name).await?;
+        addresses::release(context, machine, &Holder::of(machine), &name).await?;
     }
     objects::set_finalizer(&context.api(machine), machine, FINALIZER, false).await?;
     context.forget_machine(&key(machine));
     Ok(Ending::Gone)
 }
 
-/// Gives `None` once nothing is left in Proxmox. It needs none of the machine's owners.
+/// Gives `None` once nothing is left in Proxmox, or the PveCluster has taken the VM over. It needs none of the machine's owners.
 async fn remove_vm(context: &Context, machine: &mut PveMachine, record: &mut Record) -> Result<Option<Rest>> {
     if record.vm.is_none() && !record.lost {
         return Ok(None);
@@ -57,7 +59,10 @@ async fn remove_vm(context: &Context, machine: &mut PveMachine, record: &mut Rec
     let secret = cluster.as_deref().map(credentials::name_in).or(annotation(machine, CREDENTIALS_ANNOTATION));
     let secret = secret.unwrap_or_default().to_owned();
     match credentials::datacenter(context, machine, &secret).await? {
-        Ok(datacenter) => pass(context, machine, &datacenter, &secret, Goal::Gone, record).await,
+        Ok(datacenter) => match pass(context, machine, &datacenter, &secret, Goal::Gone, record).await? {
+            Some(rest) => stranding::let_go_if_due(context, machine, &datacenter, record, rest).await,
+            None => Ok(None),
+        },
         Err(state) => Ok(Some(Rest::new(state, UNWATCHED))),
     }
 }
@@ -69,10 +74,11 @@ async fn abandon(context: &Context, machine: &PveMachine, obstacle: &str) -> Res
         .as_ref()
         .map_or_else(|| format!("the VM of {}", key(machine)), |attempt| attempt.at.to_string());
     for (name, ..) in inputs::claims(machine) {
-        addresses::mark_abandoned(context, machine, &name, &vm).await?;
+        addresses::mark_abandoned(context, machine, &Holder::of(machine), &name, &vm).await?;
     }
     if let Some(cluster) = context.caches.pve_cluster_of(machine).filter(|_| is_load_balancer(machine)) {
-        addresses::mark_abandoned(context, &*cluster, &addresses::endpoint_claim(&cluster), &vm).await?;
+        let (holder, name) = (Holder::of(&*cluster), addresses::endpoint_claim(&cluster));
+        addresses::mark_abandoned(context, &*cluster, &holder, &name, &vm).await?;
         let note = format!(
             "the load balancer, {vm}, is left behind with the endpoint's address: remove it before it runs again"
         );

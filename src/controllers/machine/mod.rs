@@ -1,5 +1,6 @@
 //! The PveMachine controller. It gathers what Kubernetes knows of a machine (`owners`, `inputs`), has [`crate::vm`]
-//! make a pass, writes `status`, and then asks Cluster API for a `replacement` if the machine has failed.
+//! make a pass, writes `status`, and then asks Cluster API for a `replacement` if the machine has failed, or
+//! for a `surge` if it must leave its host and cannot migrate.
 
 mod deletion;
 mod group;
@@ -10,6 +11,9 @@ mod record_store;
 mod replacement;
 mod role;
 mod status;
+mod stranding;
+mod surge;
+mod zone;
 
 use std::{sync::Arc, time::Duration};
 
@@ -37,6 +41,7 @@ use crate::{
     vm::{
         Desired, Goal, Record, Rest,
         pass::{Pass, telemetry},
+        record::{Attempt, Progress},
     },
 };
 
@@ -74,7 +79,12 @@ pub async fn reconcile(cached: &PveMachine, context: &Context) -> Result<Next> {
     };
     context.events.on_error(&machine, replacement::tell_cluster_api(context, &owners, fate).await).await?;
     let node_search = provider_id::set_on_node(context, &machine, &owners, &record).await;
-    Ok([next, fate.recheck_in(), node_search].into_iter().flatten().min())
+    let progress = record.vm.as_ref().and_then(Attempt::departure).map(|departure| &departure.progress);
+    let surge =
+        surge::follow(context, &mut machine, &owners, matches!(progress, Some(Progress::Replacing(_)))).await;
+    let surge = context.events.on_error(&machine, surge).await?;
+    let zone_check = zone::follow(context, &machine, &owners, &record).await;
+    Ok([next, fate.recheck_in(), node_search, surge, zone_check].into_iter().flatten().min())
 }
 
 /// Whether the machine waits for something other than its own VM, and so must not keep others from copying disks.
@@ -128,7 +138,7 @@ async fn provide(
         Ok(datacenter) => {
             let (inputs, warnings) = role.inputs(context, machine, desired, &record).await?;
             let was_new = record.vm.is_none() && record.failures.is_none();
-            if record.vm.is_none() {
+            if record.vm.as_ref().is_none_or(|attempt| desired.hosts.is_drained(&attempt.at.host)) {
                 context.load_reservations(machine, &datacenter);
             }
             let goal = Goal::Exist(desired, &inputs);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
+use super::surge::Replacer;
 use crate::{
     api::{PveCluster, PveMachine, Reason, State, pool::VERSION_ANNOTATION},
     capi::{self, Cluster, Machine, MachinePool, MachineSpec},
@@ -82,6 +83,9 @@ impl Owners {
             node: if has_node { Node::Joined } else { Node::Awaited },
             is_control_plane: self.is_control_plane(),
             is_healthy: self.machine.is_healthy(),
+            cluster: self.cluster.name_any(),
+            boot_id: self.machine.boot_id().map(str::to_owned),
+            irreplaceable: Replacer::of(self, object).err(),
         }
     }
 }

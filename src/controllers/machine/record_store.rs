@@ -4,7 +4,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::{
-    api::{CREDENTIALS_ANNOTATION, FINALIZER, PveMachine, RECORD_ANNOTATION},
+    api::{CREDENTIALS_ANNOTATION, FINALIZER, HOST_LABEL, PveMachine, RECORD_ANNOTATION},
     capi,
     controllers::shared::{
         Context, Error, Result,
@@ -48,12 +48,16 @@ impl RecordStore for AnnotationStore<'_> {
             return Ok(());
         }
         let text = record.encode();
-        if stored == Some(&text) {
+        let host = record.vm.as_ref().map(|attempt| capi::label_value(attempt.at.host.as_str()));
+        if stored == Some(&text) && self.machine.labels().get(HOST_LABEL) == host.as_ref() {
             return Ok(());
         }
         // The providerID is set this early so that Cluster API can find and drain a half-joined Node.
         let change = json!({
-            "metadata": {"annotations": {RECORD_ANNOTATION: text, CREDENTIALS_ANNOTATION: self.secret}},
+            "metadata": {
+                "annotations": {RECORD_ANNOTATION: text, CREDENTIALS_ANNOTATION: self.secret},
+                "labels": {HOST_LABEL: host},
+            },
             "spec": {"providerID": record.provider_id()},
         });
         for _ in 0..TRIES {

@@ -44,6 +44,10 @@ impl Role {
                 name: machine.name_any(),
                 group: key(machine),
                 node: Node::Never,
+                cluster: capi::cluster_name(machine).unwrap_or_default().to_owned(),
+                irreplaceable: Some(
+                    "a new load balancer takes the API down for a while, so delete this PveMachine yourself when it suits",
+                ),
                 ..Identity::default()
             },
         };

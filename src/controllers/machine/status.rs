@@ -7,7 +7,7 @@ use super::{Findings, UNWATCHED};
 use crate::{
     api::{
         ConditionType, PveMachine, PveMachineStatus, Reason, State,
-        conditions::{Conditions, find},
+        conditions::{Conditions, DrainReason, find},
         machine::VmStatus,
     },
     controllers::shared::{
@@ -122,6 +122,15 @@ async fn update(
     let (machine, events) = (&*machine, &context.events);
     let Some(new) = &machine.status else { return Ok(()) };
     events.condition(machine, ConditionType::Ready, &old.conditions, &new.conditions).await;
+    let draining = |status: &PveMachineStatus| {
+        find(&status.conditions, ConditionType::Draining).map(|it| (it.reason.clone(), it.message.clone()))
+    };
+    if let Some((reason, message)) = draining(new).filter(|now| draining(&old).as_ref() != Some(now)) {
+        match reason.parse().is_ok_and(DrainReason::is_stuck) {
+            true => events.warning(machine, &reason, &message).await,
+            false => events.normal(machine, &reason, &message).await,
+        }
+    }
     let known = old.bootstrap.map(|report| report.warnings).unwrap_or_default();
     for warning in
         new.bootstrap.iter().flat_map(|report| &report.warnings).filter(|warning| !known.contains(warning))

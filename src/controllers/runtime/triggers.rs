@@ -4,7 +4,7 @@ use kube::{ResourceExt, runtime::reflector::ObjectRef};
 
 pub use crate::controllers::shared::wake::{Change, Wake};
 use crate::{
-    api::{PveCluster, PveMachine, PveMachinePool, PveMachineTemplate, conditions::find},
+    api::{HOLDER_ANNOTATION, PveCluster, PveMachine, PveMachinePool, PveMachineTemplate, conditions::find},
     capi::{self, Cluster, IpAddressClaim, Machine, MachinePool},
     controllers::{
         pool,
@@ -72,7 +72,14 @@ pub fn cluster(context: &Context, change: Change<'_, Cluster>) -> Vec<Wake> {
 pub fn machine(context: &Context, change: Change<'_, Machine>) -> Vec<Wake> {
     let changed = change.of(|machine| {
         let bootstrap = find(machine.conditions(), "BootstrapConfigReady");
-        (intent(machine), &machine.spec, machine.has_node(), bootstrap)
+        (
+            intent(machine),
+            &machine.spec,
+            machine.has_node(),
+            machine.is_healthy(),
+            machine.boot_id(),
+            bootstrap,
+        )
     });
     let ours = changed.and_then(|machine| {
         Some(reference(machine, machine.spec.infrastructure_ref.name_of::<PveMachine>()?))
@@ -104,15 +111,22 @@ pub fn pve_machine_template(context: &Context, change: Change<'_, PveMachineTemp
     machines.chain(template::woken(&change)).collect()
 }
 
-/// A claim wakes its owner when it is answered, loses that owner, or goes.
+/// A claim wakes its owner or its holder when it is answered, loses that owner, or is deleted.
 pub fn claim(change: Change<'_, IpAddressClaim>) -> Vec<Wake> {
-    let Some(claim) = change.of(|claim| (claim.owner_references(), &claim.status)) else { return Vec::new() };
-    let machine = capi::owner_name::<PveMachine>(claim).map(|name| Wake::Machine(reference(claim, name)));
-    let cluster = capi::owner_name::<PveCluster>(claim).map(|name| Wake::Cluster(reference(claim, name)));
+    let changed = change.of(|claim| (claim.owner_references(), is_deleting(claim), &claim.status));
+    let Some(claim) = changed else { return Vec::new() };
+    let holder = |kind| annotation(claim, HOLDER_ANNOTATION)?.strip_prefix(kind);
+    let machine = capi::owner_name::<PveMachine>(claim).or(holder("PveMachine/"));
+    let cluster = capi::owner_name::<PveCluster>(claim).or(holder("PveCluster/"));
     // A machine's claim is named after it, so it finds its machine even after a restore has dropped the owner.
     let name = claim.name_any();
-    let namesake = || Some(Wake::Machine(reference(claim, name.rsplit_once("-net")?.0)));
-    machine.or(cluster).or_else(namesake).into_iter().collect()
+    let wake = match (machine, cluster) {
+        (None, Some(cluster)) => Some(Wake::Cluster(reference(claim, cluster))),
+        _ => machine
+            .or_else(|| Some(name.rsplit_once("-net")?.0))
+            .map(|name| Wake::Machine(reference(claim, name))),
+    };
+    wake.into_iter().collect()
 }
 
 fn machines_of(context: &Context, beside: &impl ResourceExt, cluster: &str) -> Vec<Wake> {

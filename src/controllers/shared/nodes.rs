@@ -1,4 +1,4 @@
-//! The workload clusters' Nodes that lack a providerID. One list of a cluster's Nodes serves all its machines.
+//! Reaching the workload clusters' Nodes, and those that lack a providerID. One list of them serves a cluster's machines.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -98,7 +98,7 @@ pub enum ListError {
 }
 
 impl ListError {
-    fn failed(error: impl ToString) -> Self {
+    pub fn failed(error: impl ToString) -> Self {
         Self::Failed(error.to_string())
     }
 }
@@ -107,8 +107,8 @@ pub fn secret_name(cluster: &Cluster) -> String {
     format!("{}-kubeconfig", cluster.name_any())
 }
 
-/// The Nodes that wait for a providerID, and how many Nodes there are.
-async fn list(secrets: &Api<Secret>, cluster: &Cluster) -> Result<(Unidentified, u32), ListError> {
+/// The Nodes of the workload cluster, through its kubeconfig Secret.
+pub async fn connect(secrets: &Api<Secret>, cluster: &Cluster) -> Result<Api<Node>, ListError> {
     let secret = secrets.get_opt(&secret_name(cluster)).await.map_err(ListError::failed)?;
     let text = secret.and_then(|secret| secret.data?.remove("value")).ok_or(ListError::NoSecret)?;
     let kubeconfig = self_contained(&String::from_utf8_lossy(&text.0)).map_err(ListError::Refused)?;
@@ -117,7 +117,25 @@ async fn list(secrets: &Api<Secret>, cluster: &Cluster) -> Result<(Unidentified,
     let mut config =
         Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.map_err(|_| unusable())?;
     (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
-    let api = Api::<Node>::all(Client::try_from(config).map_err(|_| unusable())?);
+    Ok(Api::all(Client::try_from(config).map_err(|_| unusable())?))
+}
+
+/// Deletes the Node of a VM that is gone, if the cluster can be reached.
+pub async fn delete_by_provider_id(secrets: &Api<Secret>, cluster: &Cluster, provider_id: &str) {
+    let delete = async {
+        let api = connect(secrets, cluster).await.ok()?;
+        let is_ours = |node: &Node| {
+            node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()) == Some(provider_id)
+        };
+        let node = api.list(&ListParams::default()).await.ok()?.into_iter().find(is_ours)?;
+        api.delete(&node.name_any(), &Default::default()).await.ok()
+    };
+    _ = timeout(TIMEOUT, delete).await;
+}
+
+/// The Nodes that wait for a providerID, and how many Nodes there are.
+async fn list(secrets: &Api<Secret>, cluster: &Cluster) -> Result<(Unidentified, u32), ListError> {
+    let api = connect(secrets, cluster).await?;
     let nodes = api.list(&ListParams::default().match_any()).await.map_err(ListError::failed)?.items;
     Ok((Unidentified { api, nodes: candidates(&nodes) }, nodes.len() as u32))
 }

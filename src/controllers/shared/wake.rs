@@ -3,8 +3,8 @@
 use kube::{Resource, ResourceExt, runtime::reflector::ObjectRef};
 
 use crate::api::{
-    CREDENTIALS_ANNOTATION, PveCluster, PveMachine, PveMachinePool, PveMachinePoolTemplate,
-    PveMachineTemplate, RECORD_ANNOTATION,
+    CREDENTIALS_ANNOTATION, HOST_LABEL, PveCluster, PveMachine, PveMachinePool, PveMachinePoolTemplate,
+    PveMachineTemplate, RECORD_ANNOTATION, STRANDED_ANNOTATION_PREFIX,
 };
 
 /// An object before and after. `None`: it did not exist.
@@ -44,10 +44,13 @@ impl Wake {
 /// The parts of an object's metadata by which others tell us what they want.
 pub fn intent<K: Resource>(object: &K) -> impl PartialEq + '_ {
     let meta = object.meta();
-    let is_theirs =
-        |(key, _): &(&String, &String)| ![RECORD_ANNOTATION, CREDENTIALS_ANNOTATION].contains(&key.as_str());
-    let annotations: Vec<_> = meta.annotations.iter().flatten().filter(is_theirs).collect();
-    (&meta.labels, annotations, &meta.owner_references, &meta.deletion_timestamp)
+    let is_theirs = |(key, _): &(&String, &String)| {
+        ![RECORD_ANNOTATION, CREDENTIALS_ANNOTATION, HOST_LABEL].contains(&key.as_str())
+            && !key.starts_with(STRANDED_ANNOTATION_PREFIX)
+    };
+    let keys = [&meta.labels, &meta.annotations]
+        .map(|keys| keys.iter().flatten().filter(is_theirs).collect::<Vec<_>>());
+    (keys, &meta.owner_references, &meta.deletion_timestamp)
 }
 
 /// The `K` called `name` in the namespace of `beside`.

@@ -44,6 +44,7 @@ pub(super) async fn check(datacenter: &Datacenter, call: &Call) -> Result<()> {
     match call {
         // The template's host does the work, and hands the VM to a dead host as readily as to a live one.
         Call::Clone { source, new, .. } if source.host != new.host => client.check_alive(&new.host).await,
+        Call::Migrate(_, target) => client.check_alive(target).await,
         Call::Upload(seed, _) => {
             let route = upload_route(datacenter, &seed.host, seed.volume.storage()).await?;
             if seed.has_secrets() { client.check_upload(&route, seed.volume.storage()).await } else { Ok(()) }
@@ -68,6 +69,14 @@ pub(super) async fn act(datacenter: &Datacenter, call: &Call, iso: &[u8]) -> Res
         }
         Call::DeleteVolume(host, volume) => client.delete_volume(host, volume).await,
         Call::Power(vm, power) => client.power(vm, *power).await.map(Some),
+        Call::Migrate(vm, target) => client.migrate(vm, target).await.map(Some),
+        Call::Firewall(vm, changes) => {
+            for change in changes {
+                client.change_firewall(vm, change).await?;
+            }
+            Ok(None)
+        }
+        Call::Ha(change) => client.change_ha(change).await.map(|()| None),
         Call::Destroy { vm, strays } => client.destroy(vm, *strays).await.map(Some),
     }
 }

@@ -8,23 +8,27 @@ mod observe;
 mod poll_state;
 mod search;
 pub(crate) mod telemetry;
+mod warnings;
 
 use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tracing::{info, warn};
 
-use self::act::{act, check, iso_for};
 pub use self::poll_state::PollState;
+use self::{
+    act::{act, check, iso_for},
+    warnings::warnings_for,
+};
 use super::{
     Goal, Record,
     plan::{Call, Conclusion, LATER, Observed, Planner, Rest, Step, conclude},
-    record::{Op, Request, Stage},
+    record::{Attempt, Op, Origin, Request},
 };
 use crate::{
     api::{Reason, State},
     datacenter::Datacenter,
-    proxmox::{Error, ErrorKind, TaskState, VmRef, privileges::quote},
+    proxmox::{Error, ErrorKind, TaskState},
     time::between,
 };
 
@@ -70,6 +74,10 @@ impl Pass<'_> {
         let mut rest =
             Some(Rest::new(State::new(Reason::ProxmoxError, "a change to the VM does not hold"), LATER));
         let (began, at_first) = (self.now(), self.record.clone());
+        if let Goal::Exist(desired, _) = self.goal {
+            self.poll_state.pace.see_node(&desired.identity);
+            self.poll_state.pace.is_address_due |= self.datacenter.take_address_turn(&self.record.owner);
+        }
         for _ in 0..MAX_STEPS {
             for warning in self.settle_request(&mut seen).await {
                 store.warn(&warning).await;
@@ -82,7 +90,7 @@ impl Pass<'_> {
                 rest = Some(Rest { state: None, wake_in: Some(Duration::ZERO), beyond_repair: false });
                 break;
             }
-            if let Some(warning) = left_behind(self.record, &step, &seen) {
+            for warning in warnings_for(self.record, &step, &seen) {
                 store.warn(&warning).await;
                 warnings.push(warning);
             }
@@ -224,6 +232,11 @@ impl Pass<'_> {
         let Some(attempt) = &mut self.record.vm else { return };
         let Some(request) = &attempt.request else { return };
         telemetry::concluded(request, &conclusion, now);
+        if let Conclusion::Failed(error) = &conclusion
+            && let Some(storage) = error.failed_storage().and_then(|named| storage_of(attempt, named))
+        {
+            self.datacenter.note_failed_storage(&attempt.at.host, storage);
+        }
         let (task, was_wanted) = (request.task.clone(), attempt.discard.is_none());
         let retry = conclude(self.goal, attempt, conclusion, now);
         if let Some(why) = attempt.discard.as_ref().filter(|_| was_wanted) {
@@ -243,38 +256,12 @@ impl Pass<'_> {
     }
 }
 
-/// The warning for a `step` that leaves something of the machine in Proxmox.
-fn left_behind(record: &Record, step: &Step, seen: &Observed) -> Option<String> {
-    let attempt = record.vm.as_ref()?;
-    match step {
-        Step::Call(_, call)
-            if attempt.stray_disks && matches!(**call, Call::Destroy { strays: false, .. }) =>
-        {
-            let VmRef { host, vmid } = &attempt.at;
-            Some(format!(
-                "a storage of {host} is down, so VM {vmid} is destroyed without a search for disks that its config does \
-                 not name. If `pvesm list STORAGE --vmid {vmid}` shows one there, remove it with `pvesm free`"
-            ))
-        }
-        Step::Note(new) if new.vm.as_ref().is_some_and(|new| new.destroyed) && !attempt.destroyed => {
-            let is_unseen = attempt.stage >= Stage::Made && attempt.doubt_until.is_some();
-            let vmid = is_unseen.then_some(attempt.at.vmid)?;
-            Some(format!(
-                "VM {vmid} is gone, but an answer was lost, and with it any warning of a disk that could not be freed. If \
-                 `pvesm list STORAGE --vmid {vmid}` shows one that no VM has, remove it with `pvesm free`"
-            ))
-        }
-        Step::Note(new) => {
-            let (volume, Some(user)) = seen.seed_user.as_ref()? else { return None };
-            let is_let_go = attempt.seeds.knows(volume) && !new.vm.as_ref()?.seeds.knows(volume);
-            is_let_go.then(|| {
-                format!(
-                    "the seed {volume} stays, since {user} uses it. It may hold secrets: eject it there, then \
-                     run `pvesm free {}`",
-                    quote(volume.as_str())
-                )
-            })
-        }
+/// The storage that a call has failed on. Where Proxmox has not `named` it, it is the one that the call was for.
+fn storage_of<'a>(attempt: &'a Attempt, named: &'a str) -> Option<&'a str> {
+    match (&attempt.request.as_ref()?.op, &attempt.origin) {
+        _ if !named.is_empty() => Some(named),
+        (Op::Upload(seed), _) => Some(seed.volume.storage()),
+        (Op::Make, Some(Origin::Image { storage, .. })) => Some(storage),
         _ => None,
     }
 }

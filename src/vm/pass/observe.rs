@@ -23,6 +23,17 @@ impl Pass<'_> {
         let (datacenter, client) = (self.datacenter, &self.datacenter.client);
         match query {
             Query::Inventory => seen.inventory = Some(datacenter.inventory().await?),
+            Query::StorageFacts => seen.storage_facts = Some(datacenter.storage_facts().await?),
+            Query::Bridges => {
+                seen.bridges = Some(datacenter.bridges(&datacenter.inventory().await?.inventory).await)
+            }
+            Query::CpuModels => {
+                seen.cpu_models = Some(datacenter.cpu_models(&datacenter.inventory().await?.inventory).await)
+            }
+            Query::SecurityGroups => seen.security_groups = Some(client.security_groups().await?),
+            Query::Firewall(vm, groups) => seen.firewall = Some(client.firewall(Some(&vm), &groups).await?),
+            Query::Ha(vmid, name) => seen.ha = Some(client.ha_state(vmid, &name).await?),
+            Query::MigrationError(vm) => seen.migration_error = Some(client.last_migration_error(&vm).await?),
             Query::Templates(candidates) => seen.templates = Some(datacenter.configs(&candidates).await?),
             Query::Devices(mappings) => seen.devices = Some(datacenter.devices(&mappings).await?),
             Query::Suspects(suspects) => {
@@ -109,6 +120,7 @@ impl Pass<'_> {
         };
         let (now, pace) = (self.now(), &mut self.poll_state.pace);
         (pace.polled_at, pace.polled_with_node) = (Some(now), has_node);
+        pace.is_address_due &= !query.addresses;
         if query.depth == Some(Depth::Thorough) || !pace.heard {
             pace.thorough_at = Some(now);
         }

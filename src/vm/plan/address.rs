@@ -1,7 +1,7 @@
 //! Noticing that a control-plane machine has lost its DHCP address.
 //!
 //! etcd and the API server are bound to the address that the machine had when kubeadm ran, and do not start on
-//! another. A guest can reboot without Proxmox seeing it, so such machines are asked for their addresses for life.
+//! another. A guest can reboot without Proxmox seeing it, so such a machine is asked for as long as it is unhealthy.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -28,6 +28,11 @@ pub(super) fn is_watched(desired: &Desired, attempt: &Attempt, boot: &Boot) -> b
         && desired.has_node()
         && attempt.leases.is_empty()
         && !boot.addresses.is_empty()
+}
+
+/// Whether the machine may be failing for the loss of that address.
+pub(super) fn is_in_doubt(desired: &Desired, attempt: &Attempt, boot: &Boot) -> bool {
+    is_watched(desired, attempt, boot) && (!desired.identity.is_healthy || boot.lost_address.is_some())
 }
 
 /// What is lost, now that the guest has `reported` its addresses.

@@ -30,17 +30,24 @@ impl<'a> Planner<'a> {
         attempt: &Attempt,
         boot: &Boot,
     ) -> Last {
+        self.time_dead_host(attempt)?;
         self.follow_vm(attempt, boot)?;
         self.note_role(desired, inputs, attempt, boot)?;
         let next_poll = self.follow_bootstrap(desired, attempt, boot)?;
-        if boot.seen.presence.is_within_reach() && boot.seen.lock.is_none() {
+        let is_migrating = boot.departure.as_ref().is_some_and(|departure| departure.target().is_some());
+        if boot.seen.presence.is_within_reach() && boot.seen.lock.is_none() && !is_migrating {
             self.remove_secrets(desired, attempt, boot)?;
             self.retag(desired, attempt)?;
+            self.unpin_seed(desired, attempt, boot)?;
+        }
+        let next_move = self.leave_host(desired, attempt, boot)?;
+        if boot.seen.lock.is_none() && !is_migrating {
+            self.put_under_ha(desired, attempt, boot)?;
         }
         let expiry =
             boot.data_expires(desired).filter(|at| *at > self.now && boot.needs_data(desired, self.now));
         // An inventory that disagrees with the record wakes the machine.
-        idle(next_poll.into_iter().chain(expiry.map(|at| self.until(at))).min())
+        idle([next_poll, next_move, expiry.map(|at| self.until(at))].into_iter().flatten().min())
     }
 
     /// Records that no Node is to come, while the bootstrap data that says so is still at hand.
@@ -114,7 +121,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn changeable(&self, attempt: &Attempt) -> Flow<&'a Vm> {
+    pub(super) fn changeable(&self, attempt: &Attempt) -> Flow<&'a Vm> {
         let vm = self.proved(attempt)?;
         locked(vm).map_or(Continue(vm), |state| rest(state, LATER))
     }
@@ -132,15 +139,16 @@ impl<'a> Planner<'a> {
     }
 
     fn retag(&self, desired: &Desired, attempt: &Attempt) -> Flow {
-        if attempt.tags == desired.tags {
+        let tags = desired.all_tags(attempt.own_tags_refused);
+        if attempt.tags == tags {
             return Continue(());
         }
         let vm = self.changeable(attempt)?;
-        let change = match retagged(&vm.config, &attempt.tags, &desired.tags).as_str() {
+        let change = match retagged(&vm.config, &attempt.tags, &tags).as_str() {
             "" => params([("delete", "tags")]),
             tags => params([("tags", tags)]),
         };
-        self.configure(Op::Retag(desired.tags.clone()), vm, change)
+        self.configure(Op::Retag(tags), vm, change)
     }
 
     pub(super) fn note_boot(&self, attempt: &Attempt, change: impl FnOnce(&mut Boot)) -> Flow {
@@ -164,6 +172,9 @@ pub(super) fn first_boot(vm: &Vm, now: Timestamp) -> Boot {
         had_node: false,
         has_no_kubelet: false,
         lost_address: None,
+        pins: Vec::new(),
+        former_hosts: Default::default(),
+        departure: None,
     }
 }
 

@@ -17,6 +17,7 @@ use crate::{
         ownership::{Marker, Ownership},
         record::{Attempt, Discard, Op, Origin, SeedVolume, Stage, attached_seed},
         spec::{
+            firewall::{self, Review},
             hardware,
             seed_drive::seed_drive,
             source::{Image, Selector, Source},
@@ -34,10 +35,13 @@ impl<'a> Planner<'a> {
         if attempt.stage < Stage::Configured {
             self.unprotect(vm)?;
             self.move_disks(desired, vm)?;
-            self.note(attempt, |attempt| attempt.tags.clone_from(&desired.tags))?;
-            return self.configure(Op::Configure, vm, hardware::first_changes(desired, self.record.uuid, vm));
+            self.note(attempt, |attempt| attempt.tags = desired.all_tags(attempt.own_tags_refused))?;
+            let mut changes = hardware::first_changes(desired, self.record.uuid, vm);
+            changes.extend(hardware::tag_changes(&vm.config, &attempt.tags));
+            return self.configure(Op::Configure, vm, changes);
         }
         self.grow_root_disk(desired, attempt, vm)?;
+        self.set_firewall(desired, attempt, vm)?;
         self.attach_seed(desired, inputs, attempt, vm)?;
         self.start(desired, attempt, vm)
     }
@@ -130,9 +134,7 @@ impl<'a> Planner<'a> {
         let (hardware, inventory) = (&desired.hardware, self.inventory()?);
         let full = mode == CloneMode::Full;
         // Proxmox cannot clone onto another host's local storage. Those disks are moved afterwards.
-        let is_direct = |storage: &String| {
-            source.host == new.host || inventory.storage(&new.host, storage).is_some_and(|row| row.shared)
-        };
+        let is_direct = |storage: &String| source.host == new.host || inventory.is_shared(&new.host, storage);
         let direct = full && hardware.storage.as_ref().is_none_or(is_direct);
         Continue(CloneOptions {
             name: desired.hostname.clone(),
@@ -146,8 +148,7 @@ impl<'a> Planner<'a> {
 
     fn download(&self, attempt: &Attempt, image: &Image, volume: &Volid) -> Flow {
         let host = &attempt.at.host;
-        let is_shared =
-            self.inventory()?.storage(host, volume.storage()).is_some_and(|storage| storage.shared);
+        let is_shared = self.inventory()?.is_shared(host, volume.storage());
         let mut others = self.reservations.iter().filter(|other| is_shared || other.at.host == *host);
         if others.any(|other| other.downloading && other.image.as_ref() == Some(volume)) {
             return self.busy(attempt, "waiting for another machine's download of the image", SOON);
@@ -201,6 +202,20 @@ impl<'a> Planner<'a> {
                 self.call(Op::Resize, Call::Resize { vm: vm.at.clone(), disk: disk.key, bytes, digest })
             }
             _ => Continue(()),
+        }
+    }
+
+    fn set_firewall(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Flow {
+        if attempt.firewall_warnings.is_some() || firewall::filtered_nics(desired, &vm.config).is_empty() {
+            return Continue(());
+        }
+        let query = || Query::Firewall(vm.at.clone(), desired.security_groups.clone());
+        let found = need(self.observed.firewall.as_ref(), query)?;
+        match firewall::review(desired, &vm.config, &attempt.leases, found) {
+            Review { changes, warnings } if changes.is_empty() => {
+                self.note(attempt, |attempt| attempt.firewall_warnings = Some(warnings))
+            }
+            Review { changes, .. } => self.call(Op::Edit, Call::Firewall(vm.at.clone(), changes)),
         }
     }
 

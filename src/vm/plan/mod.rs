@@ -6,7 +6,10 @@
 
 mod address;
 mod booted;
+mod conclude;
 mod create;
+mod ha;
+mod leave;
 mod observed;
 mod pace;
 mod place;
@@ -16,6 +19,7 @@ mod seeds;
 mod step;
 #[cfg(test)]
 mod tests;
+mod unpin;
 mod verdict;
 
 use std::{
@@ -27,20 +31,21 @@ use std::{
 use jiff::Timestamp;
 
 pub use self::{
+    conclude::{Conclusion, conclude},
     observed::{GuestReply, Observed},
     pace::Pace,
-    request::{Conclusion, conclude},
     step::{Call, GuestQuery, Query, Rest, Step},
 };
 use super::{
     Goal, Record, RecordError,
     ownership::{Ownership, original_of, ownership},
-    record::{Attempt, Discard, Op, Presence, SeedVolume, Stage, attached_seed},
+    placement::storage::Storages,
+    record::{Attempt, Discard, Op, Pin, Presence, SeedVolume, Stage, attached_seed},
 };
 use crate::{
     api::{Reason, State},
-    datacenter::{Reservations, Vm},
-    proxmox::{Inventory, Params},
+    datacenter::{Bridges, Reservations, StorageFacts, Vm},
+    proxmox::{Host, Inventory, Params},
     time::between,
 };
 
@@ -100,10 +105,31 @@ impl<'a> Planner<'a> {
         Continue(inventory)
     }
 
+    fn storages<'b>(&'b self, host: &'b Host) -> Flow<Storages<'a, 'b>> {
+        let inventory = self.inventory()?;
+        Continue(Storages { inventory, facts: self.storage_facts()?, host })
+    }
+
+    fn storage_facts(&self) -> Flow<&'a StorageFacts> {
+        need(self.observed.storage_facts.as_ref(), || Query::StorageFacts)
+    }
+
+    fn bridges(&self) -> Flow<&'a Bridges> {
+        need(self.observed.bridges.as_ref(), || Query::Bridges)
+    }
+
+    /// Keeps the time since which the attempt's host has been dead. A view without quorum starts it over.
+    fn time_dead_host(&self, attempt: &Attempt) -> Flow {
+        let is_dead = attempt.dead_host(self.inventory()?).is_some();
+        self.note(attempt, |attempt| {
+            attempt.host_dead_since = is_dead.then(|| attempt.host_dead_since.unwrap_or(self.now))
+        })
+    }
+
     /// Whose the VM is, from a live read. If it is ours, the record first learns what the VM shows.
     fn ownership(&self, attempt: &Attempt) -> Flow<Ownership<'a>> {
         // A host without quorum may still have the config of a VM that now runs elsewhere.
-        self.current_inventory()?;
+        let inventory = self.current_inventory()?;
         let (_, sighting) = need(self.observed.vm.as_ref(), || Query::Vm(attempt.at.clone()))?;
         if let Some(original) = original_of(self.record, sighting) {
             return self.refuse_copy(attempt, original);
@@ -111,12 +137,15 @@ impl<'a> Planner<'a> {
         let ownership = ownership(self.record, attempt, sighting);
         if let Ownership::Ours(vm, marker) = &ownership {
             self.note(attempt, |attempt| {
-                attempt.at = vm.at.clone();
+                attempt.move_to(&vm.at);
                 // A record that was restored from an old backup does not know that the VM has started.
                 if marker.start_requested && attempt.stage < Stage::StartRequested {
                     attempt.reach(Stage::Started);
                     attempt.boot = Some(booted::first_boot(vm, self.now));
                     attempt.discard = None;
+                }
+                if let Some(boot) = &mut attempt.boot {
+                    boot.pins = Pin::all_of(vm, self.record.uuid, inventory);
                 }
                 let attached = attached_seed(&vm.config, self.record.uuid).map(|(_, volume)| volume);
                 if let Some(volume) = attached.filter(|volume| !attempt.seeds.knows(volume)) {

@@ -1,13 +1,13 @@
 //! What a pass has read so far. `None` means "not read", which is never taken for "absent".
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
 use crate::{
     bootstrap::Judgement,
-    datacenter::{Devices, Sighting, Snapshot, Vm},
-    proxmox::{Error, GuestInterface, TaskState, VmRef, Volid},
+    datacenter::{Bridges, Devices, Sighting, Snapshot, StorageFacts, Vm},
+    proxmox::{Error, Firewall, GuestInterface, HaState, Host, TaskState, VmRef, Volid},
     time::between,
     vm::record::Op,
 };
@@ -18,6 +18,14 @@ const LIVE_FOR: Duration = Duration::from_secs(20);
 #[derive(Default)]
 pub struct Observed {
     pub inventory: Option<Arc<Snapshot>>,
+    pub storage_facts: Option<StorageFacts>,
+    pub bridges: Option<Bridges>,
+    pub cpu_models: Option<BTreeMap<Host, String>>,
+    pub security_groups: Option<Vec<String>>,
+    pub firewall: Option<Firewall>,
+    pub ha: Option<HaState>,
+    /// Why the VM's last migration failed, if it did.
+    pub migration_error: Option<Option<Error>>,
     pub templates: Option<Vec<Vm>>,
     pub devices: Option<Devices>,
     pub suspects: Option<Vec<Vm>>,

@@ -10,7 +10,7 @@ use crate::{
     api::{Reason, State},
     proxmox::Vmid,
     time::{after, back_off},
-    vm::Record,
+    vm::{Record, spec::desired::Identity},
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -33,6 +33,10 @@ pub struct Pace {
     pub heard: bool,
     /// The guest has been asked since its Node appeared.
     pub polled_with_node: bool,
+    /// The guest's DHCP address may have changed since it was last asked.
+    pub is_address_due: bool,
+    /// The boot that the Node last reported from, and whether it was healthy.
+    node_seen: Option<(String, bool)>,
 }
 
 /// The back-off after calls have failed in a way that may pass.
@@ -46,6 +50,14 @@ pub struct Retry {
 impl Pace {
     pub(crate) fn has_proved(&self, record: &Record) -> bool {
         record.vm.as_ref().is_some_and(|attempt| self.proved == Some((record.uuid, attempt.at.vmid)))
+    }
+
+    /// A guest that reboots, or whose Node turns unhealthy, may have a new address. Proxmox shows neither.
+    pub(crate) fn see_node(&mut self, identity: &Identity) {
+        let Some(boot_id) = &identity.boot_id else { return };
+        let before = self.node_seen.replace((boot_id.clone(), identity.is_healthy));
+        self.is_address_due |=
+            before.is_some_and(|(id, was_healthy)| id != *boot_id || (was_healthy && !identity.is_healthy));
     }
 
     pub fn retry_later(&mut self, state: State, now: Timestamp) {

@@ -9,15 +9,15 @@ use std::{
 use super::{Flow, LATER, Last, Planner, Query, Rest, SOON, Step, need, or_wait, rest};
 use crate::{
     api::{Reason, State},
-    datacenter::Devices,
-    proxmox::{VmRef, VmRow},
+    datacenter::{Devices, Vm},
+    proxmox::{Host, VmRef, VmRow},
     time::{after, back_off},
     vm::{
         BootInputs, Desired, Goal,
         ownership::Marker,
         placement::{self, Placement, Resources},
         record::{Attempt, Share, Stage, provider_id},
-        spec::{desired::hostname, source::Source},
+        spec::{desired::hostname, firewall, source::Source},
     },
 };
 
@@ -96,6 +96,30 @@ impl Planner<'_> {
         let addresses = or_wait(inputs.leases.as_ref())?;
         self.back_off()?;
 
+        if !desired.security_groups.is_empty() {
+            let existing = need(self.observed.security_groups.as_ref(), || Query::SecurityGroups)?;
+            or_wait(firewall::check_groups(desired, existing))?;
+        }
+        let failed = self.record.failures.as_ref().map_or(&[][..], |failures| &failures.hosts);
+        let Placement { host, origin, share, storage_choices } = or_wait(self.choose_host(desired, failed)?)?;
+
+        // Copies that run side by side contend for the storage's lock, and all get slower.
+        let copier = origin.copier(&host);
+        if self.reservations.copies_before(&self.record.owner, copier) >= self.creates_per_host {
+            let state = State::new(Reason::VMCreating, "waiting for other VMs' disks to be copied first");
+            return Break(Step::Queue(copier.clone(), Rest::new(state, 4 * LATER)));
+        }
+        let vmid = or_wait(placement::choose_vmid(
+            desired,
+            self.resources(&[], &Devices::default())?,
+            self.entropy,
+        ))?;
+        let attempt = Attempt::new(VmRef { host, vmid }, self.now, Some(origin), share, addresses.clone());
+        self.go_on_with(Attempt { storage_choices, ..attempt })
+    }
+
+    /// Where a new VM would go.
+    pub(super) fn choose_host(&self, desired: &Desired, failed: &[Host]) -> Flow<Result<Placement, State>> {
         let (inventory, no_devices) = (self.inventory()?, Devices::default());
         let templates = match &desired.source {
             Source::Template(selector, _) => {
@@ -109,18 +133,19 @@ impl Planner<'_> {
                 Query::Devices(wanted.iter().map(|device| device.mapping.to_string()).collect())
             })?,
         };
-        let resources = Resources { inventory, templates, devices, reservations: self.reservations };
-        let failed = self.record.failures.as_ref().map_or(&[][..], |failures| &failures.hosts);
-        let Placement { host, origin, share } = or_wait(placement::choose_host(desired, resources, failed))?;
+        Continue(placement::choose_host(desired, self.resources(templates, devices)?, failed))
+    }
 
-        // Copies that run side by side contend for the storage's lock, and all get slower.
-        let copier = origin.copier(&host);
-        if self.reservations.copies_before(&self.record.owner, copier) >= self.creates_per_host {
-            let state = State::new(Reason::VMCreating, "waiting for other VMs' disks to be copied first");
-            return Break(Step::Queue(copier.clone(), Rest::new(state, 4 * LATER)));
-        }
-        let vmid = or_wait(placement::choose_vmid(desired, resources, self.entropy))?;
-        self.go_on_with(Attempt::new(VmRef { host, vmid }, self.now, Some(origin), share, addresses.clone()))
+    pub(super) fn resources<'b>(&'b self, templates: &'b [Vm], devices: &'b Devices) -> Flow<Resources<'b>> {
+        let (inventory, storage_facts, bridges) = (self.inventory()?, self.storage_facts()?, self.bridges()?);
+        Continue(Resources {
+            inventory,
+            templates,
+            devices,
+            reservations: self.reservations,
+            storage_facts,
+            bridges,
+        })
     }
 
     fn back_off(&self) -> Flow {

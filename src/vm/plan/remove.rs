@@ -29,6 +29,7 @@ pub(super) const FAILED_HOSTS: usize = 8;
 
 impl Planner<'_> {
     pub(super) fn remove(&self, attempt: &Attempt) -> Last {
+        self.time_dead_host(attempt)?;
         if !attempt.destroyed {
             match self.ownership(attempt)? {
                 Ownership::Ours(vm, _) => return self.destroy(attempt, vm),
@@ -41,7 +42,9 @@ impl Planner<'_> {
         self.note(attempt, |attempt| {
             attempt.destroyed = true;
             attempt.seeds.replace(None);
+            attempt.seeds.drop_image();
         })?;
+        self.forget_in_ha(attempt)?;
         self.delete_old_seeds(attempt, None)?;
         let failures = match &attempt.discard {
             Some(Discard::Failed(message)) => Some(self.one_more_failure(attempt, message)),

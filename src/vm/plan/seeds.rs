@@ -9,7 +9,7 @@ use crate::{
     seed::{Identity, Seed},
     vm::{
         Desired,
-        placement::storage::{self, Purpose},
+        placement::storage::Purpose,
         record::{Attempt, Op, SeedVolume, attached_seed},
         spec::desired::hostname,
     },
@@ -18,25 +18,23 @@ use crate::{
 /// Failed uploads are cleared away before there are more than this many.
 const MAX_OLD_SEEDS: usize = 3;
 
-impl<'a> Planner<'a> {
+impl Planner<'_> {
     /// The current seed, if the VM's host can read it.
     pub(super) fn usable_seed<'b>(&self, attempt: &'b Attempt) -> Flow<Option<&'b SeedVolume>> {
         let (inventory, host) = (self.inventory()?, &attempt.at.host);
-        let is_shared = |seed: &SeedVolume| {
-            inventory.storage(host, seed.volume.storage()).is_some_and(|storage| storage.shared)
-        };
+        let is_shared = |seed: &SeedVolume| inventory.is_shared(host, seed.volume.storage());
         Continue(attempt.seeds.current.as_ref().filter(|seed| seed.host == *host || is_shared(seed)))
     }
 
     /// Whether the VM's host has no storage for a seed just now, or keeps losing uploads.
     pub(super) fn cannot_upload(&self, desired: &Desired, attempt: &Attempt) -> Flow<bool> {
         let named = desired.seed_storage.as_deref();
-        let storage = storage::choose(self.inventory()?, &attempt.at.host, Purpose::Seed, named);
+        let storage = self.storages(&attempt.at.host)?.choose(Purpose::Seed, named);
         Continue(storage.is_err() || attempt.seeds.litter.len() >= MAX_OLD_SEEDS)
     }
 
-    fn seed_storage(&self, desired: &Desired, host: &Host) -> Flow<&'a StorageRow> {
-        or_wait(storage::choose(self.inventory()?, host, Purpose::Seed, desired.seed_storage.as_deref()))
+    fn seed_storage(&self, desired: &Desired, host: &Host) -> Flow<&StorageRow> {
+        or_wait(self.storages(host)?.choose(Purpose::Seed, desired.seed_storage.as_deref()))
     }
 
     pub(super) fn upload_needs_ssh(&self, desired: &Desired, vm: &Vm) -> Flow<bool> {
@@ -51,13 +49,17 @@ impl<'a> Planner<'a> {
         vm: &Vm,
         secrets: bool,
     ) -> Flow<T> {
+        let storage = self.seed_storage(desired, &vm.at.host)?;
+        let file = SeedVolume::file_name(self.record.uuid, vm.at.vmid, attempt.seeds.uploads + 1, secrets);
+        self.upload(desired, attempt, vm, Volid::new(&storage.name, "iso", &file))
+    }
+
+    pub(super) fn upload<T>(&self, desired: &Desired, attempt: &Attempt, vm: &Vm, volume: Volid) -> Flow<T> {
         if attempt.seeds.litter.len() >= MAX_OLD_SEEDS {
             self.delete_old_seeds(attempt, Some(vm))?;
         }
         let (uuid, host) = (self.record.uuid, &vm.at.host);
-        let storage = self.seed_storage(desired, host)?;
-        let file = SeedVolume::file_name(uuid, vm.at.vmid, attempt.seeds.uploads + 1, secrets);
-        let volume = SeedVolume { host: host.clone(), volume: Volid::new(&storage.name, "iso", &file) };
+        let volume = SeedVolume { host: host.clone(), volume };
         let identity = Identity {
             instance_id: uuid,
             hostname: desired.hostname.clone(),
@@ -75,7 +77,7 @@ impl<'a> Planner<'a> {
     /// Swaps the seed for one without secrets. Ejecting it would make cloud-init forget its instance.
     pub(super) fn swap_in_clean_seed(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Flow {
         match (attached_seed(&vm.config, self.record.uuid), self.usable_seed(attempt)?) {
-            // Someone has ejected it, as a live migration from local storage needs.
+            // It has become a disk, or someone has ejected it.
             (None, _) => self.note(attempt, |attempt| attempt.seeds.replace(None)),
             (Some((_, attached)), Some(seed)) if !seed.has_secrets() && seed.volume == attached => {
                 Continue(())
@@ -105,7 +107,9 @@ impl<'a> Planner<'a> {
             rows.find(|row| row.shared && !inventory.is_online(&seed.host) && inventory.is_online(&row.host));
         let host = host.map_or(&seed.host, |row| &row.host);
         // A host that has left the cluster has taken its storage with it.
-        if !inventory.hosts.contains_key(host) || self.is_used_by_another(attempt, seed, vm)? {
+        if !inventory.hosts.contains_key(host)
+            || (!seed.is_image() && self.is_used_by_another(attempt, seed, vm)?)
+        {
             self.note(attempt, |attempt| attempt.seeds.litter.retain(|other| other != seed))?;
         }
         self.call(Op::DeleteSeed(seed.clone()), Call::DeleteVolume(host.clone(), seed.volume.clone()))

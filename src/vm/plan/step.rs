@@ -6,7 +6,9 @@ use crate::{
     api::State,
     bootstrap::Depth,
     datacenter::SeedSearch,
-    proxmox::{CloneOptions, Download, Host, Params, Power, Upid, VmRef, Vmid, Volid},
+    proxmox::{
+        CloneOptions, Download, FirewallChange, HaChange, Host, Params, Power, Upid, VmRef, Vmid, Volid,
+    },
     seed::Seed,
     vm::record::{Op, Record, SeedVolume},
 };
@@ -59,6 +61,9 @@ impl Op {
             Op::Shutdown => "shutting the VM down",
             Op::Stop => "stopping the VM",
             Op::Destroy => "destroying the VM",
+            Op::Migrate => "migrating the VM",
+            Op::ImportSeed => "making a disk of the seed",
+            Op::Ha => "configuring HA",
         }
     }
 }
@@ -67,6 +72,15 @@ impl Op {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {
     Inventory,
+    StorageFacts,
+    Bridges,
+    CpuModels,
+    SecurityGroups,
+    /// The VM's firewall, with the rules of these security groups.
+    Firewall(VmRef, Vec<String>),
+    /// What HA has on the VMID, and under this name.
+    Ha(Vmid, String),
+    MigrationError(VmRef),
     /// The configs of these candidates for the template, which may come from a cache.
     Templates(Vec<VmRef>),
     /// The PCI mappings of these names, and who holds their devices.
@@ -126,6 +140,9 @@ pub enum Call {
     Upload(SeedVolume, Seed),
     DeleteVolume(Host, Volid),
     Power(VmRef, Power),
+    Migrate(VmRef, Host),
+    Firewall(VmRef, Vec<FirewallChange>),
+    Ha(HaChange),
     /// With `strays`, also the disks of that VMID which the config does not name.
     Destroy {
         vm: VmRef,

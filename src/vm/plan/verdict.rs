@@ -60,9 +60,11 @@ impl Planner<'_> {
             self.record_reply(desired, attempt, boot, reply)?;
         }
         let lacks_addresses = boot.addresses.is_empty() && attempt.leases.is_empty() && !overdue;
-        let wants_addresses = lacks_addresses || boot.readdress_until.is_some_and(|until| self.now < until);
-        let is_watched = address::is_watched(desired, attempt, boot);
-        let pause = match (wants_verdict || wants_addresses, is_watched) {
+        let may_have_changed =
+            self.pace.is_address_due && attempt.leases.is_empty() && !boot.addresses.is_empty();
+        let wants_addresses =
+            lacks_addresses || may_have_changed || boot.readdress_until.is_some_and(|until| self.now < until);
+        let pause = match (wants_verdict || wants_addresses, address::is_in_doubt(desired, attempt, boot)) {
             (true, _) => self.pause(boot, wants_verdict),
             (false, true) => address::POLL_EVERY,
             (false, false) => return Continue(at_deadline),

@@ -1,14 +1,14 @@
 //! The part of the record that describes one try at a VM, from its placement to its removal.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Boot, Op, Presence, Request, Seeds, Share, is_default};
+use super::{Boot, Departure, Op, Presence, Request, Seeds, Share, is_default};
 use crate::{
     datacenter::Reservation,
-    proxmox::{Host, VmRef, Volid},
+    proxmox::{Host, Inventory, VmRef, Volid},
     vm::spec::network::StaticAddress,
 };
 
@@ -71,6 +71,21 @@ pub struct Attempt {
     /// The VM is gone, whether we destroyed it or found it so. Whatever has its VMID now is not ours.
     #[serde(default, skip_serializing_if = "is_default")]
     pub destroyed: bool,
+    /// The storages that placement chose, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub storage_choices: Vec<String>,
+    /// The datacenter's rules on tags have refused those for the cluster and the role.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub own_tags_refused: bool,
+    /// What the VM's firewall would cut off, and capve cannot mend. `None` until the firewall has been checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firewall_warnings: Option<Vec<String>>,
+    /// The hosts that the spec allowed when the VM was put under HA. It is empty from before the first call for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ha_hosts: Option<BTreeSet<Host>>,
+    /// Since when a cluster with quorum has shown the VM's host as lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_dead_since: Option<Timestamp>,
 }
 
 /// How far an attempt has come. It never goes back.
@@ -143,6 +158,11 @@ impl Attempt {
             failed_storage: None,
             grown: false,
             destroyed: false,
+            storage_choices: Vec::new(),
+            own_tags_refused: false,
+            firewall_warnings: None,
+            ha_hosts: None,
+            host_dead_since: None,
         }
     }
 
@@ -151,6 +171,34 @@ impl Attempt {
         let Some(boot) = &self.boot else { return Vec::new() };
         let fixed: Vec<_> = self.leases.iter().map(|given| given.address.addr()).collect();
         fixed.iter().chain(boot.addresses.iter().filter(|ip| !fixed.contains(ip))).copied().collect()
+    }
+
+    pub(crate) fn departure(&self) -> Option<&Departure> {
+        self.boot.as_ref()?.departure.as_ref()
+    }
+
+    pub(crate) fn departure_mut(&mut self) -> Option<&mut Departure> {
+        self.boot.as_mut()?.departure.as_mut()
+    }
+
+    /// Follows the VM to where a live read has found it.
+    pub(crate) fn move_to(&mut self, at: &VmRef) {
+        let old = std::mem::replace(&mut self.at, at.clone());
+        if let Some(boot) = &mut self.boot {
+            boot.former_hosts.insert(old.host);
+            boot.former_hosts.remove(&at.host);
+        }
+    }
+
+    /// The dead host that has what is left of the attempt: its VM, or else a seed on local storage.
+    pub(crate) fn dead_host<'a>(&'a self, inventory: &'a Inventory) -> Option<&'a Host> {
+        let listed = inventory.vms.get(&self.at.vmid).map(|row| &row.at.host);
+        let seeds = self
+            .seeds
+            .all()
+            .filter(|seed| self.destroyed && !inventory.is_shared(&seed.host, seed.volume.storage()));
+        let mut hosts = listed.filter(|_| !self.destroyed).into_iter().chain(seeds.map(|seed| &seed.host));
+        hosts.find(|host| inventory.is_dead(host))
     }
 
     pub fn reach(&mut self, stage: Stage) {
@@ -174,6 +222,12 @@ impl Attempt {
             downloading: request.is_some_and(|request| request.op == Op::Download),
             task_host: request.and_then(|request| Some(request.task.as_ref()?.host())),
             seen: boot.map(|boot| (boot.seen.clone(), boot.proved_at())),
+            leaving: self.departure().is_some_and(Departure::is_under_way),
+            migrating_to: self.departure().and_then(Departure::target).cloned(),
+            has_lease: self.leases.is_empty()
+                && boot.is_some_and(|boot| {
+                    boot.seen.presence == Presence::Running && !boot.addresses.is_empty()
+                }),
         }
     }
 }

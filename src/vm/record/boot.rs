@@ -1,17 +1,18 @@
 //! The part of the record that describes a VM after its first start.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Presence, Seen, is_default};
+use super::{Departure, Pin, Presence, Seen, is_default};
 use crate::{
     api::{
         machine::BootstrapCheck,
         report::{Report, Verdict},
     },
     bootstrap::Witness,
+    proxmox::Host,
     time::after,
     vm::spec::desired::Desired,
 };
@@ -55,6 +56,14 @@ pub struct Boot {
     pub has_no_kubelet: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost_address: Option<LostAddress>,
+    /// What kept the VM from migrating when its config was last read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<Pin>,
+    /// The other hosts that the VM has run on, which its Node's labels may still name.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_hosts: BTreeSet<Host>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub departure: Option<Departure>,
 }
 
 /// The DHCP address that a control-plane machine was set up with, and no longer has.
@@ -79,6 +88,11 @@ impl Boot {
         let node_decides = self.timed_out || desired.check == BootstrapCheck::None;
         let has_read_it = desired.has_node() || self.data_expires(desired).is_some_and(|at| now >= at);
         !(self.verdict().is_final() || self.accepted || (node_decides && has_read_it))
+    }
+
+    /// Whether the bootstrap is over, and has not failed.
+    pub(crate) fn has_come_up(&self, desired: &Desired, now: Timestamp) -> bool {
+        !self.needs_data(desired, now) && self.verdict() != Verdict::Failed
     }
 
     /// No Node will show that a machine without a kubelet has read its data, so one whole time-out of running does.

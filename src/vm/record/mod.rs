@@ -5,6 +5,8 @@
 
 mod attempt;
 mod boot;
+mod departure;
+mod pin;
 mod request;
 mod seeds;
 
@@ -15,6 +17,8 @@ use uuid::Uuid;
 pub use self::{
     attempt::{Attempt, Discard, Origin, Stage},
     boot::{Boot, LostAddress},
+    departure::{Departure, FailedMigration, Progress},
+    pin::Pin,
     request::{Op, Request},
     seeds::{SeedVolume, Seeds, attached_seed},
 };
@@ -107,8 +111,9 @@ impl Record {
 
     /// Refuses a record that lists another's volume as a seed, since listed seeds get deleted.
     fn checked(self) -> Result<Self, RecordError> {
-        let mut seeds = self.vm.iter().flat_map(|vm| vm.seeds.current.iter().chain(&vm.seeds.litter));
-        match seeds.find(|seed| SeedVolume::owner_of(&seed.volume) != Some(self.uuid)) {
+        let is_foreign = |seed: &&SeedVolume| SeedVolume::owner_of(&seed.volume) != Some(self.uuid);
+        let foreign = self.vm.iter().flat_map(|vm| vm.seeds.all()).find(is_foreign);
+        match foreign {
             Some(seed) => Err(RecordError::Damaged(format!("{} is not this machine's seed", seed.volume))),
             None => Ok(self),
         }
@@ -165,7 +170,10 @@ mod tests {
             "leases": [{"interface": 0, "address": "192.0.2.5/24", "gateway": "192.0.2.1", "defaultRoute": true, "metric": 9}],
             "request": {"op": {"upload": {"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-2-clean.iso"}}, "at": "2026-01-01T00:02:00Z", "task": "UPID:pve1:"},
             "doubtUntil": "2026-01-01T00:03:00Z", "unaccounted": true, "stage": "MayHaveBooted",
-            "seeds": {"current": {"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-1.iso"}, "litter": [{"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-2-clean.iso"}], "uploads": 2, "ignition": true},
+            "seeds": {"current": {"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-1.iso"}, "litter": [{"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-2-clean.iso"}], "uploads": 2, "ignition": true,
+                "image": {"host": "pve2", "volume": "local:import/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-3-clean.raw"}, "stays": "no room"},
+            "storageChoices": ["disks on tank"], "ownTagsRefused": true, "firewallWarnings": ["w"],
+            "haHosts": ["pve1", "pve2"], "hostDeadSince": "2026-01-01T00:06:00Z",
             "startError": "no memory", "tags": ["a"],
             "boot": {
                 "at": "2026-01-01T00:02:00Z", "seen": {"presence": "Running", "name": "m", "lock": "backup", "ha": "started", "halted": "io-error"},
@@ -173,6 +181,10 @@ mod tests {
                 "macs": ["bc:24:11:00:00:01"], "addresses": ["192.0.2.5"], "readdressUntil": "2026-01-01T00:09:00Z",
                 "report": {"verdict": "Succeeded", "message": "done"}, "accepted": true, "timedOut": true,
                 "provedAt": "2026-01-01T00:02:30Z", "hadNode": true, "witness": {"bootId": "b", "troubled": true},
+                "pins": [{"seed": "local:iso/a.iso"}, {"volume": {"drive": "scsi1", "file": "local:d"}}, {"device": "usb0"}],
+                "formerHosts": ["pve3"],
+                "departure": {"from": "pve2", "progress": {"migrating": {"to": "pve1", "sentAt": "2026-01-01T00:07:00Z"}},
+                    "failed": {"count": 1, "at": "2026-01-01T00:06:00Z", "to": "pve3", "message": "m"}},
                 "lostAddress": {"address": "192.0.2.4", "since": "2026-01-01T00:03:30Z", "isFatal": true}
             },
             "discard": {"failed": "why"}, "shutdownAt": "2026-01-01T00:04:00Z",

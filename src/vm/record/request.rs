@@ -34,4 +34,9 @@ pub enum Op {
     Shutdown,
     Stop,
     Destroy,
+    Migrate,
+    /// Making a disk of the seed.
+    ImportSeed,
+    /// A change to the VM's HA resource, or to its group or rule.
+    Ha,
 }

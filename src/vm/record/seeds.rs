@@ -21,6 +21,12 @@ pub struct Seeds {
     /// may be gone.
     #[serde(skip_serializing_if = "is_default")]
     pub ignition: bool,
+    /// The seed without secrets as a disk image, from its upload until it has been imported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<SeedVolume>,
+    /// Why the seed cannot leave local storage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stays: Option<String>,
 }
 
 impl Seeds {
@@ -35,8 +41,27 @@ impl Seeds {
         self.current.iter().chain(&self.litter).find(|seed| seed.has_secrets())
     }
 
+    /// Lists the disk image for deletion.
+    pub(crate) fn drop_image(&mut self) {
+        self.litter.extend(self.image.take());
+    }
+
+    /// Takes note of an upload that has ended well.
+    pub(crate) fn uploaded(&mut self, seed: SeedVolume) {
+        if seed.is_image() {
+            self.litter.retain(|other| *other != seed);
+            self.image = Some(seed);
+        } else {
+            self.replace(Some(seed));
+        }
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &SeedVolume> {
+        self.current.iter().chain(&self.image).chain(&self.litter)
+    }
+
     pub fn knows(&self, volume: &Volid) -> bool {
-        self.current.iter().chain(&self.litter).any(|seed| seed.volume == *volume)
+        self.all().any(|seed| seed.volume == *volume)
     }
 }
 
@@ -48,6 +73,16 @@ pub struct SeedVolume {
 
 impl SeedVolume {
     const CLEAN: &str = "-clean.iso";
+    const IMAGE: &str = "-clean.raw";
+
+    /// The name of the seed without secrets as a disk image. It holds the same bytes as the ISO.
+    pub(crate) fn image_name(uuid: Uuid, vmid: Vmid, upload: u32) -> String {
+        format!("capve-{uuid}-{vmid}-{upload}{}", Self::IMAGE)
+    }
+
+    pub(crate) fn is_image(&self) -> bool {
+        self.volume.as_str().ends_with(Self::IMAGE)
+    }
 
     pub fn file_name(uuid: Uuid, vmid: Vmid, upload: u32, secrets: bool) -> String {
         format!("capve-{uuid}-{vmid}-{upload}{}", if secrets { ".iso" } else { Self::CLEAN })
@@ -65,7 +100,7 @@ impl SeedVolume {
     }
 
     pub fn has_secrets(&self) -> bool {
-        !self.volume.as_str().ends_with(Self::CLEAN)
+        !self.volume.as_str().ends_with(Self::CLEAN) && !self.is_image()
     }
 }
 

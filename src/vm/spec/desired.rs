@@ -12,7 +12,8 @@ use super::{
 use crate::{
     api::{
         PveClusterSpec, PveMachineSpec, State,
-        machine::{BootstrapCheck, Timeouts},
+        cluster::Maintenance,
+        machine::{BootstrapCheck, Settings, Timeouts},
         names::Name,
         units::Span,
     },
@@ -22,6 +23,7 @@ use crate::{
 const DEFAULT_VMIDS: RangeInclusive<u32> = 1000..=999_999;
 const DEFAULT_CREATE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+const DEFAULT_HOST_DOWN_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// What a pass works towards.
 #[derive(Clone, Copy)]
@@ -51,6 +53,24 @@ pub struct Identity {
     pub is_control_plane: bool,
     /// Cluster API finds its Node, and any control plane on it, in good order.
     pub is_healthy: bool,
+    /// The name of its Cluster.
+    pub cluster: String,
+    /// The boot that its Node last reported from.
+    pub boot_id: Option<String>,
+    /// Why no new machine can take its place when its host is drained.
+    pub irreplaceable: Option<&'static str>,
+}
+
+impl Identity {
+    fn tags(&self) -> Vec<String> {
+        let role = match (self.node, self.is_control_plane) {
+            (Node::Never, _) => "load-balancer",
+            (_, true) => "control-plane",
+            (_, false) => "worker",
+        };
+        let tags = [format!("cluster-{}", self.cluster), format!("role-{role}")];
+        if self.cluster.is_empty() { Vec::new() } else { tags.into() }
+    }
 }
 
 /// Whether the machine has become a Kubernetes Node.
@@ -76,8 +96,11 @@ pub struct Desired {
     pub resource_pool: Option<String>,
     pub seed_storage: Option<String>,
     pub region: Option<String>,
-    /// The VM's tags, in lower case, as Proxmox keeps them.
+    /// The spec's tags, in lower case, as Proxmox keeps them.
     pub tags: Vec<String>,
+    /// The firewall's security groups, likewise.
+    pub security_groups: Vec<String>,
+    pub high_availability: bool,
     pub install_agent: bool,
     pub create_timeout: Duration,
     pub bootstrap_timeout: Duration,
@@ -93,7 +116,9 @@ impl Desired {
         let settings = &machine.settings;
         let source = Source::new(machine).map_err(State::invalid)?;
         let from_image = matches!(source, Source::Image(_));
-        let Timeouts { create, bootstrap } = settings.timeouts.clone().unwrap_or_default();
+        let Timeouts { create, bootstrap, .. } = settings.timeouts.clone().unwrap_or_default();
+        host_down_timeout(settings)?;
+        let groups = settings.firewall.iter().flat_map(|firewall| &firewall.security_groups);
         Ok(Self {
             hostname: hostname(&identity.name),
             hardware: Hardware::new(settings, from_image).map_err(State::invalid)?,
@@ -117,6 +142,8 @@ impl Desired {
             seed_storage: cluster.seed_storage.as_ref().map(Name::to_string),
             region: cluster.region.as_ref().map(Name::to_string),
             tags: settings.tags.iter().map(|tag| tag.as_str().to_ascii_lowercase()).collect(),
+            security_groups: groups.map(|group| group.as_str().to_ascii_lowercase()).collect(),
+            high_availability: settings.high_availability.unwrap_or(false),
             install_agent: settings.install_guest_agent.unwrap_or(from_image),
             create_timeout: timeout("create", create, DEFAULT_CREATE_TIMEOUT)?,
             bootstrap_timeout: timeout("bootstrap", bootstrap, DEFAULT_BOOTSTRAP_TIMEOUT)?,
@@ -129,6 +156,25 @@ impl Desired {
     pub fn has_node(&self) -> bool {
         self.identity.node == Node::Joined
     }
+
+    /// The spec's tags and, unless Proxmox has refused them, those for the cluster and the role.
+    pub(crate) fn all_tags(&self, are_ours_refused: bool) -> Vec<String> {
+        let ours =
+            self.identity.tags().into_iter().filter(|tag| !are_ours_refused && !self.tags.contains(tag));
+        self.tags.iter().cloned().chain(ours).collect()
+    }
+
+    /// What a machine that takes this one's place would be. A control plane chooses the failure domain anew.
+    pub(crate) fn of_replacement(&self) -> Self {
+        let hosts =
+            if self.identity.is_control_plane { self.hosts.in_any_domain() } else { self.hosts.clone() };
+        Self { hosts, ..self.clone() }
+    }
+}
+
+pub(crate) fn host_down_timeout(settings: &Settings) -> Result<Duration, State> {
+    let given = settings.timeouts.as_ref().and_then(|timeouts| timeouts.host_down.clone());
+    timeout("hostDown", given, DEFAULT_HOST_DOWN_TIMEOUT)
 }
 
 fn timeout(field: &str, given: Option<Span>, default: Duration) -> Result<Duration, State> {
@@ -153,8 +199,13 @@ pub(crate) fn hostname(name: &str) -> String {
 pub struct HostRules {
     /// The lists that a host must be in, each with the field that it comes from.
     pub lists: Vec<(String, Vec<Name>)>,
+    /// How many of the lists are not a failure domain's.
+    own_lists: usize,
     /// The failure domains that the VM may be in, with their hosts.
     domains: Vec<(String, Vec<Name>)>,
+    /// The hosts of all the failure domains that take control planes.
+    control_plane_hosts: Vec<Name>,
+    maintenance: Vec<Maintenance>,
 }
 
 impl HostRules {
@@ -165,11 +216,37 @@ impl HostRules {
         let given = [("the PveCluster's hosts", &cluster.hosts[..]), ("the machine's hosts", machine_hosts)];
         let given = given.into_iter().filter(|(_, hosts)| !hosts.is_empty());
         let mut lists: Vec<_> = given.map(|(field, hosts)| (field.to_owned(), hosts.to_vec())).collect();
+        let own_lists = lists.len();
         if !identity.domains.is_empty() {
             let field = format!("the PveCluster's failure domain {}", identity.domains.join(" or "));
             lists.push((field, domains.iter().flat_map(|(_, hosts)| hosts.clone()).collect()));
         }
-        Self { lists, domains }
+        let open = cluster.failure_domains.iter().filter(|domain| domain.control_plane != Some(false));
+        let control_plane_hosts = open.flat_map(|domain| domain.hosts.clone()).collect();
+        Self { lists, own_lists, domains, control_plane_hosts, maintenance: cluster.maintenance.clone() }
+    }
+
+    fn in_any_domain(&self) -> Self {
+        let mut rules = self.clone();
+        rules.lists.truncate(self.own_lists);
+        if !self.control_plane_hosts.is_empty() {
+            rules
+                .lists
+                .push(("a failure domain for control planes".into(), self.control_plane_hosts.clone()));
+        }
+        rules
+    }
+
+    fn maintenance_of(&self, host: &Host) -> impl Iterator<Item = &Maintenance> {
+        self.maintenance.iter().filter(|entry| entry.host.is(host.as_str()))
+    }
+
+    pub(crate) fn is_cordoned(&self, host: &Host) -> bool {
+        self.maintenance_of(host).next().is_some()
+    }
+
+    pub(crate) fn is_drained(&self, host: &Host) -> bool {
+        self.maintenance_of(host).any(|entry| entry.drain == Some(true))
     }
 
     pub fn allow(&self, host: &Host) -> bool {
@@ -182,7 +259,7 @@ impl HostRules {
 }
 
 fn names(list: &[Name], host: &Host) -> bool {
-    list.iter().any(|name| name.as_str().eq_ignore_ascii_case(host.as_str()))
+    list.iter().any(|name| name.is(host.as_str()))
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use crate::{
     proxmox::{Params, Properties, VmConfig, Volid},
 };
 
-const EMPTY_CD: &str = "none,media=cdrom";
+pub(crate) const EMPTY_CD: &str = "none,media=cdrom";
 
 /// A VM's hardware. A field that is `None` stays as the template has it.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,8 @@ pub struct Hardware {
     pub root_format: Option<DiskFormat>,
     pub data_disks: Vec<DataDisk>,
     pub devices: Vec<PciDevice>,
+    /// Whether Proxmox's backups take the disks.
+    pub backup: Option<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +78,7 @@ impl Hardware {
             root_format: root.format,
             data_disks: data_disks.collect::<Result<_, String>>()?,
             devices: settings.pci_devices.clone(),
+            backup: settings.backup,
         };
         Ok(hardware)
     }
@@ -188,16 +191,21 @@ pub fn first_changes(desired: &Desired, uuid: Uuid, vm: &Vm) -> Params {
                 .firmware
                 .map(|firmware| if firmware == Firmware::Uefi { "ovmf" } else { "seabios" }.into()),
         ),
-        ("tags", (!desired.tags.is_empty()).then(|| retagged(config, &[], &desired.tags))),
         ("delete", (!delete.is_empty()).then(|| delete.join(","))),
     ];
     params.extend(settings.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
     if needs_virtio_scsi(&config.with(&params)) {
         params.insert("scsihw".into(), "virtio-scsi-pci".into());
     }
+    params.extend(tag_changes(config, &desired.tags));
     params.extend(drive_changes(hardware, config));
     params.extend(device_changes(hardware, config));
     params
+}
+
+/// The change that gives a new VM `tags`, beside those of its template.
+pub(crate) fn tag_changes(config: &VmConfig, tags: &[String]) -> Option<(String, String)> {
+    (!tags.is_empty()).then(|| ("tags".to_owned(), retagged(config, &[], tags)))
 }
 
 fn drive_changes(hardware: &Hardware, config: &VmConfig) -> Params {
@@ -205,6 +213,11 @@ fn drive_changes(hardware: &Hardware, config: &VmConfig) -> Params {
     // Proxmox's cloud-init drive has our seed's label, and so may an ISO that the template's builder left in.
     let loaded = drives.iter().filter(|drive| drive.is_cdrom() && drive.volume().is_some());
     let mut params: Params = loaded.map(|drive| (drive.key.clone(), EMPTY_CD.into())).collect();
+
+    let backup = hardware.backup.map(u8::from);
+    for disk in drives.iter().filter(|drive| backup.is_some() && !drive.is_cdrom() && drive.is_on_bus()) {
+        params.insert(disk.key.clone(), disk.properties.clone().with_if("backup", backup).to_string());
+    }
 
     let root = config.root_disk().and_then(|disk| disk.volume());
     let storage = hardware.storage.as_deref().or(root.as_ref().map(Volid::storage)).unwrap_or_default();
@@ -216,7 +229,7 @@ fn drive_changes(hardware: &Hardware, config: &VmConfig) -> Params {
         |disk: &&DataDisk| !drives.iter().any(|drive| drive.properties.get("serial") == Some(&disk.serial));
     for (key, disk) in free_keys(config, bus).zip(hardware.data_disks.iter().filter(is_new)) {
         let volume = new_disk(disk.storage.as_deref().unwrap_or(storage), disk.size.div_ceil(GIB));
-        params.insert(key, volume.with("serial", &disk.serial).to_string());
+        params.insert(key, volume.with("serial", &disk.serial).with_if("backup", backup).to_string());
     }
     params
 }

@@ -4,6 +4,7 @@
 //! that part.
 
 pub(crate) mod desired;
+pub(crate) mod firewall;
 pub(crate) mod hardware;
 pub(crate) mod network;
 pub(crate) mod seed_drive;

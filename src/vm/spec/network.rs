@@ -1,6 +1,6 @@
 //! A VM's NICs: in Proxmox, in the guest, and the addresses that they end up with.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,10 @@ pub struct Network {
     nics: Vec<Nic>,
     nameservers: Vec<IpAddr>,
     /// The cluster's endpoint, which a guest may hold for a while without it being its own.
-    endpoint: Option<IpAddr>,
+    pub(super) endpoint: Option<IpAddr>,
+    pub(super) api_port: u16,
+    /// Every NIC goes through the VM's firewall.
+    is_filtered: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -62,7 +65,33 @@ impl Network {
         seed::Network::validate_names(names).map_err(|error| error.to_string())?;
         let endpoint =
             cluster.control_plane_endpoint.as_ref().and_then(|endpoint| endpoint.host()?.parse().ok());
-        Ok(Self { nics, nameservers: addresses("nameservers", &cluster.nameservers)?, endpoint })
+        Ok(Self {
+            nics,
+            nameservers: addresses("nameservers", &cluster.nameservers)?,
+            endpoint,
+            api_port: cluster.control_plane_endpoint.clone().unwrap_or_default().port(),
+            is_filtered: settings
+                .firewall
+                .as_ref()
+                .is_some_and(|firewall| !firewall.security_groups.is_empty()),
+        })
+    }
+
+    /// The NICs of a VM that is made from `template`, by their numbers.
+    pub(crate) fn devices(&self, template: &VmConfig) -> BTreeMap<u32, Properties> {
+        let existing = template.indexed("net");
+        let listed = (0..).zip(&self.nics).map(|(n, nic)| (n, nic.device(existing.get(&n)))).collect();
+        let devices = if self.nics.is_empty() { existing } else { listed };
+        let filtered =
+            |(n, device): (u32, Properties)| (n, device.with_if("firewall", self.is_filtered.then_some(1)));
+        devices.into_iter().map(filtered).collect()
+    }
+
+    /// Whether the NIC at `index` gets an address from DHCP.
+    pub(super) fn uses_dhcp(&self, index: usize) -> bool {
+        self.nics
+            .get(index)
+            .is_none_or(|nic| nic.spec.dhcp4.unwrap_or(nic.spec.addresses_from_pools.is_empty()))
     }
 
     /// Whether a VM made from `template` would have a NIC.
@@ -73,9 +102,9 @@ impl Network {
     /// The `net<n>` keys to set, and those to delete.
     pub fn changes(&self, config: &VmConfig) -> (Params, Vec<String>) {
         let existing = config.indexed("net");
-        let wanted = (0..)
-            .zip(&self.nics)
-            .map(|(n, nic)| (format!("net{n}"), nic.device(existing.get(&n)).to_string()));
+        let is_changed = !self.nics.is_empty() || self.is_filtered;
+        let devices = self.devices(config).into_iter().filter(|_| is_changed);
+        let wanted = devices.map(|(n, device)| (format!("net{n}"), device.to_string()));
         let surplus = existing.keys().filter(|n| !self.nics.is_empty() && **n as usize >= self.nics.len());
         (wanted.collect(), surplus.map(|n| format!("net{n}")).collect())
     }

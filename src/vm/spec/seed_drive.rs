@@ -27,6 +27,27 @@ pub fn seed_drive(config: &VmConfig) -> String {
     existing.chain(preferred).chain(free_keys(config, bus)).next().unwrap_or_default()
 }
 
+/// The serial number by which a seed that is a disk is known.
+pub(crate) const SEED_DISK_SERIAL: &str = "capve-seed";
+
+pub(crate) fn has_seed_disk(config: &VmConfig) -> bool {
+    config.drives().iter().any(|drive| drive.properties.get("serial") == Some(SEED_DISK_SERIAL))
+}
+
+/// The drive for a seed that is a disk, if the running VM can be given one that its guest has a driver for.
+pub(crate) fn seed_disk_drive(config: &VmConfig) -> Option<String> {
+    let hotplug = config.get("hotplug").unwrap_or("1");
+    let root = config.root_disk()?.key;
+    let (bus, last) = match root.trim_end_matches(|c: char| c.is_ascii_digit()) {
+        _ if hotplug != "1" && !hotplug.contains("disk") => return None,
+        "virtio" => ("virtio", 15),
+        "scsi" if has_virtio_scsi(config) => ("scsi", 30),
+        _ => return None,
+    };
+    // The Proxmox CSI plugin counts up from the bottom.
+    (1..=last).rev().map(|n| format!("{bus}{n}")).find(|key| config.get(key).is_none())
+}
+
 /// Whether the VM must be given a VirtIO SCSI controller for its seed. One that has disks on another keeps that.
 pub(super) fn needs_virtio_scsi(config: &VmConfig) -> bool {
     let has_scsi_disk =
