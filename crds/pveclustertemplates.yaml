@@ -164,6 +164,9 @@ spec:
                           machine:
                             description: The VM's source, hardware and timeouts, as on a PveMachine.
                             properties:
+                              backup:
+                                description: "`false` keeps the VM's disks out of Proxmox's backups. Omitted: as the template has it."
+                                type: boolean
                               bootstrapCheck:
                                 description: "`Auto` (the default) asks the guest, and goes by the Node where it gives no proof. `Required` insists on the guest's word. `None` does not ask. May change."
                                 enum:
@@ -234,12 +237,33 @@ spec:
                                 x-kubernetes-list-map-keys:
                                 - name
                                 x-kubernetes-list-type: map
+                              firewall:
+                                description: "The VM's Proxmox firewall. Omitted: the template's."
+                                properties:
+                                  securityGroups:
+                                    description: >-
+                                      Security groups of the datacenter, which must exist. Naming one turns the VM's
+                                      firewall on, which then drops what no rule admits.
+                                    items:
+                                      maxLength: 128
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: "must be a name as Proxmox shows it: letters, digits and _ . + - only"
+                                        rule: self.trim().matches('^[A-Za-z0-9][A-Za-z0-9_.+-]*$')
+                                    maxItems: 16
+                                    type: array
+                                type: object
                               firmware:
                                 description: "`UEFI` or `BIOS`."
                                 enum:
                                 - UEFI
                                 - BIOS
                                 type: string
+                              highAvailability:
+                                description: >-
+                                  Put the VM under Proxmox HA once it is bootstrapped, held to its hosts and
+                                  failure domain. It needs shared disks and no PCI device.
+                                type: boolean
                               hosts:
                                 description: The hosts that the VM may run on, among the cluster's.
                                 items:
@@ -540,7 +564,7 @@ spec:
                                 - message: set exactly one of template and image
                                   rule: has(self.template) != has(self.image)
                               storage:
-                                description: "The storage for the VM's disks. Omitted: the template's, or for an image the one with most room."
+                                description: "The storage for the VM's disks. Omitted: the template's, or for an image a shared one that is meant for disks."
                                 maxLength: 128
                                 type: string
                                 x-kubernetes-validations:
@@ -548,8 +572,8 @@ spec:
                                   rule: self.trim().matches('^[A-Za-z0-9][A-Za-z0-9_.+-]*$')
                               tags:
                                 description: >-
-                                  Proxmox tags, beside those that the VM has from its template or by hand. May
-                                  change.
+                                  Proxmox tags, beside those for its cluster and role, and those that the VM has
+                                  from its template or by hand. May change.
                                 items:
                                   maxLength: 128
                                   type: string
@@ -572,6 +596,15 @@ spec:
                                         self.matches('[1-9]')
                                   create:
                                     description: "For each attempt to make and start the VM. Omitted: 15m."
+                                    maxLength: 32
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must be a duration above zero with a unit, such as 90s, 15m or 1h30m
+                                      rule: >-
+                                        self.matches(r'(?i)^(\s*[0-9]{1,6}([.][0-9]+)?[hms])+\s*$') &&
+                                        self.matches('[1-9]')
+                                  hostDown:
+                                    description: "How long the host of a deleted machine must have been dead before the machine lets go of its VM. Omitted: 10m."
                                     maxLength: 32
                                     type: string
                                     x-kubernetes-validations:
@@ -612,6 +645,30 @@ spec:
                             minimum: 1.0
                             type: integer
                         type: object
+                      maintenance:
+                        description: >-
+                          Hosts that get no new machines. `capve cordon`, `drain` and `uncordon` edit
+                          this list.
+                        items:
+                          properties:
+                            drain:
+                              description: "Have its machines leave it too, by migration or else by replacement. Omitted: false."
+                              type: boolean
+                            host:
+                              description: The Proxmox host.
+                              maxLength: 128
+                              type: string
+                              x-kubernetes-validations:
+                              - message: "must be a name as Proxmox shows it: letters, digits and _ . + - only"
+                                rule: self.trim().matches('^[A-Za-z0-9][A-Za-z0-9_.+-]*$')
+                          required:
+                          - host
+                          type: object
+                        maxItems: 128
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - host
+                        x-kubernetes-list-type: map
                       nameservers:
                         description: Nameservers for every interface that names none.
                         items:
@@ -649,7 +706,7 @@ spec:
                         - message: must be the name of a Proxmox resource pool, such as k8s or teams/a
                           rule: self.trim().matches('^[A-Za-z0-9_.-]+(/[A-Za-z0-9_.-]+){0,2}$')
                       seedStorage:
-                        description: "The storage for the seed ISOs. Omitted: `capve` if it exists, else a stable choice, shared storage first."
+                        description: "The storage for the seed ISOs. Omitted: one that the token may write to; a shared one first, then `capve`."
                         maxLength: 128
                         type: string
                         x-kubernetes-validations:

@@ -46,6 +46,9 @@ spec:
                   spec:
                     description: One Proxmox VM. Only `source` is required; omitted hardware is the template's.
                     properties:
+                      backup:
+                        description: "`false` keeps the VM's disks out of Proxmox's backups. Omitted: as the template has it."
+                        type: boolean
                       bootstrapCheck:
                         description: "`Auto` (the default) asks the guest, and goes by the Node where it gives no proof. `Required` insists on the guest's word. `None` does not ask. May change."
                         enum:
@@ -116,12 +119,33 @@ spec:
                         x-kubernetes-list-map-keys:
                         - name
                         x-kubernetes-list-type: map
+                      firewall:
+                        description: "The VM's Proxmox firewall. Omitted: the template's."
+                        properties:
+                          securityGroups:
+                            description: >-
+                              Security groups of the datacenter, which must exist. Naming one turns the VM's
+                              firewall on, which then drops what no rule admits.
+                            items:
+                              maxLength: 128
+                              type: string
+                              x-kubernetes-validations:
+                              - message: "must be a name as Proxmox shows it: letters, digits and _ . + - only"
+                                rule: self.trim().matches('^[A-Za-z0-9][A-Za-z0-9_.+-]*$')
+                            maxItems: 16
+                            type: array
+                        type: object
                       firmware:
                         description: "`UEFI` or `BIOS`."
                         enum:
                         - UEFI
                         - BIOS
                         type: string
+                      highAvailability:
+                        description: >-
+                          Put the VM under Proxmox HA once it is bootstrapped, held to its hosts and
+                          failure domain. It needs shared disks and no PCI device.
+                        type: boolean
                       hosts:
                         description: The hosts that the VM may run on, among the cluster's.
                         items:
@@ -427,7 +451,7 @@ spec:
                         - message: set exactly one of template and image
                           rule: has(self.template) != has(self.image)
                       storage:
-                        description: "The storage for the VM's disks. Omitted: the template's, or for an image the one with most room."
+                        description: "The storage for the VM's disks. Omitted: the template's, or for an image a shared one that is meant for disks."
                         maxLength: 128
                         type: string
                         x-kubernetes-validations:
@@ -435,8 +459,8 @@ spec:
                           rule: self.trim().matches('^[A-Za-z0-9][A-Za-z0-9_.+-]*$')
                       tags:
                         description: >-
-                          Proxmox tags, beside those that the VM has from its template or by hand. May
-                          change.
+                          Proxmox tags, beside those for its cluster and role, and those that the VM has
+                          from its template or by hand. May change.
                         items:
                           maxLength: 128
                           type: string
@@ -459,6 +483,15 @@ spec:
                                 self.matches('[1-9]')
                           create:
                             description: "For each attempt to make and start the VM. Omitted: 15m."
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration above zero with a unit, such as 90s, 15m or 1h30m
+                              rule: >-
+                                self.matches(r'(?i)^(\s*[0-9]{1,6}([.][0-9]+)?[hms])+\s*$') &&
+                                self.matches('[1-9]')
+                          hostDown:
+                            description: "How long the host of a deleted machine must have been dead before the machine lets go of its VM. Omitted: 10m."
                             maxLength: 32
                             type: string
                             x-kubernetes-validations:

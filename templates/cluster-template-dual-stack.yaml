@@ -131,6 +131,8 @@ spec:
       deletion:
         # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
         nodeDeletionTimeoutSeconds: 300
+        # A volume on a dead host can never be detached, and would hold up the replacement for ever.
+        nodeVolumeDetachTimeoutSeconds: 600
       infrastructureRef:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: PveMachineTemplate
@@ -736,6 +738,8 @@ spec:
       deletion:
         # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
         nodeDeletionTimeoutSeconds: 300
+        # A volume on a dead host can never be detached, and would hold up the replacement for ever.
+        nodeVolumeDetachTimeoutSeconds: 600
 ---
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineHealthCheck

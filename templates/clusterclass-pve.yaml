@@ -22,6 +22,8 @@ spec:
     deletion:
       # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
       nodeDeletionTimeoutSeconds: 300
+      # A volume on a dead host can never be detached, and would hold up the replacement for ever.
+      nodeVolumeDetachTimeoutSeconds: 600
     healthCheck:
       checks:
         # Longer than the provider's own deadlines, so that it is the one to say why a machine failed.
@@ -45,6 +47,8 @@ spec:
         deletion:
           # The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.
           nodeDeletionTimeoutSeconds: 300
+          # A volume on a dead host can never be detached, and would hold up the replacement for ever.
+          nodeVolumeDetachTimeoutSeconds: 600
         healthCheck:
           checks:
             # Longer than the provider's own deadlines, so that it is the one to say why a machine failed.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use capve_lab::{Image, Lab, Object, QemuGuest, eventually, scenario};
-use pve_sim::Guest;
+use pve_sim::{Guest, Storage, StorageKind, World};
 use serde_json::{Value, json};
 
 const SENTINEL: &str = "/run/cluster-api/bootstrap-success.complete";
@@ -90,7 +90,19 @@ async fn assert_cloud_init_is_content(guest: &QemuGuest) -> Result<()> {
 #[test]
 #[ignore = "boots a real guest: make test-guest"]
 fn a_stock_image_bootstraps_and_is_the_same_after_a_cold_boot() {
-    scenario().run(async |lab| {
+    is_the_same_after_a_cold_boot(World::default(), false);
+}
+
+#[test]
+#[ignore = "boots a real guest: make test-guest"]
+fn on_ceph_without_cephfs_a_guest_is_the_same_after_a_migration_and_a_cold_boot() {
+    let mut world = World::default();
+    world.storages[2] = Storage::shared("shared", StorageKind::Rbd, &["images"]);
+    is_the_same_after_a_cold_boot(world, true);
+}
+
+fn is_the_same_after_a_cold_boot(world: World, is_seed_a_disk: bool) {
+    scenario().world(world).run(async |lab| {
         let pool = |name| json!({ "apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": name });
         let mut side_pool = pool("storage");
         side_pool["defaultRoute"] = false.into();
@@ -146,9 +158,15 @@ fn a_stock_image_bootstraps_and_is_the_same_after_a_cold_boot() {
         eventually("the token to leave Proxmox's storage", async || {
             let mut images = lab.pve.volumes().into_iter().filter_map(|volume| volume.bytes);
             ensure!(images.all(|image| !String::from_utf8_lossy(&image).contains(token)), "a seed still has it");
-            lab.pve.seed(vm.vmid).map(drop).context("no seed is attached")
+            let has_local_iso = lab.pve.volumes().iter().any(|volume| volume.volid.starts_with("local:iso/"));
+            let seed = lab.pve.seed(vm.vmid).filter(|seed| seed.is_disk == is_seed_a_disk && !has_local_iso);
+            seed.map(drop).context("the last seed is not attached")
         })
         .await?;
+        let other = if vm.host == "pve2" { "pve3" } else { "pve2" };
+        lab.pve.start_migration(vm.vmid, other)?;
+        let has_moved = |ours: &Object| ours["status"]["vm"]["host"] == other && ours["status"]["vm"]["lock"].is_null();
+        lab.wait("PveMachine", "m", "to migrate", has_moved).await?;
         guest.shell("sync").await?;
         lab.pve.stop_vm(vm.vmid)?;
         lab.pve.start_vm(vm.vmid)?;

@@ -28,6 +28,11 @@ impl Lab {
 
 async fn answer_claims(kube: &Kube, pools: &[Object]) -> Result<()> {
     for claim in kube.list("IPAddressClaim").await? {
+        // As the real provider does, whatever finalizers the claim has.
+        if claim["metadata"]["deletionTimestamp"].is_string() {
+            _ = kube.delete("IPAddress", claim.name()).await;
+            continue;
+        }
         let pool = pools.iter().find(|pool| pool.name() == claim.text("/spec/poolRef/name"));
         if let Some(pool) = pool.filter(|_| claim["status"]["addressRef"].is_null()) {
             answer(kube, &claim, pool).await?;

@@ -124,6 +124,17 @@ pub struct HaResource {
 }
 
 impl Sim {
+    /// The hosts that are off, or cut off from the others.
+    pub fn lost_hosts(&self) -> Vec<String> {
+        let state = self.state();
+        state
+            .hosts
+            .iter()
+            .filter(|(_, host)| host.lost_for().is_some())
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
     /// Templates and containers too.
     pub fn vms(&self) -> Vec<VmView> {
         self.state().vms().map(VmView::of).collect()

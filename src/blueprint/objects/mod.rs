@@ -164,7 +164,11 @@ fn workers(design: &Design, config: WorkerConfig) -> [Object; 3] {
 
 pub(super) fn deletion() -> Node {
     let why = "The endpoint may be away for longer than the default's ten seconds, and the Node would then be left behind.";
-    map! { "nodeDeletionTimeoutSeconds": Node::from(300).noted(why) }
+    let stuck = "A volume on a dead host can never be detached, and would hold up the replacement for ever.";
+    map! {
+        "nodeDeletionTimeoutSeconds": Node::from(300).noted(why),
+        "nodeVolumeDetachTimeoutSeconds": Node::from(600).noted(stuck),
+    }
 }
 
 pub(super) fn checks() -> Node {

@@ -3,6 +3,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     api::Reason::{HostUnreachable, InvalidConfiguration, WaitingForCapacity},
+    api::units::GIB,
+    proxmox::StorageRow,
     proxmox::{HostRow, PciMapping},
     vm::fixtures::{self, at, desired, running, vm},
 };
@@ -12,6 +14,8 @@ struct World {
     templates: Vec<Vm>,
     devices: Devices,
     reservations: Reservations,
+    storage_facts: StorageFacts,
+    bridges: Bridges,
     failed: Vec<Host>,
 }
 
@@ -25,6 +29,8 @@ impl World {
             templates: vec![fixtures::template()],
             devices: Devices { mappings: vec![gpu], holders: Vec::new() },
             reservations: Reservations::default(),
+            storage_facts: StorageFacts::default(),
+            bridges: Bridges::default(),
             failed: Vec::new(),
         };
         change(&mut world);
@@ -32,8 +38,8 @@ impl World {
     }
 
     fn resources(&self) -> Resources<'_> {
-        let Self { inventory, templates, devices, reservations, .. } = self;
-        Resources { inventory, templates, devices, reservations }
+        let Self { inventory, templates, devices, reservations, storage_facts, bridges, .. } = self;
+        Resources { inventory, templates, devices, reservations, storage_facts, bridges }
     }
 
     fn choose(&self, desired: &Desired) -> Result<Placement, State> {

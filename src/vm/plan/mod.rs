@@ -41,6 +41,7 @@ use super::{
     ownership::{Ownership, original_of, ownership},
     placement::storage::Storages,
     record::{Attempt, Discard, Op, Pin, Presence, SeedVolume, Stage, attached_seed},
+    spec::seed_drive::has_seed_disk,
 };
 use crate::{
     api::{Reason, State},
@@ -148,6 +149,9 @@ impl<'a> Planner<'a> {
                     boot.pins = Pin::all_of(vm, self.record.uuid, inventory);
                 }
                 let attached = attached_seed(&vm.config, self.record.uuid).map(|(_, volume)| volume);
+                if attached.is_none() && has_seed_disk(&vm.config) {
+                    attempt.seeds.replace(None);
+                }
                 if let Some(volume) = attached.filter(|volume| !attempt.seeds.knows(volume)) {
                     attempt.seeds.replace(Some(SeedVolume { host: vm.at.host.clone(), volume }));
                 }

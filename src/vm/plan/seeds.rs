@@ -77,7 +77,7 @@ impl Planner<'_> {
     /// Swaps the seed for one without secrets. Ejecting it would make cloud-init forget its instance.
     pub(super) fn swap_in_clean_seed(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Flow {
         match (attached_seed(&vm.config, self.record.uuid), self.usable_seed(attempt)?) {
-            // It has become a disk, or someone has ejected it.
+            // Someone has ejected it, as a live migration from local storage needs.
             (None, _) => self.note(attempt, |attempt| attempt.seeds.replace(None)),
             (Some((_, attached)), Some(seed)) if !seed.has_secrets() && seed.volume == attached => {
                 Continue(())

@@ -4,8 +4,12 @@ mod access;
 mod balancer;
 mod bootstrap;
 mod copies;
+mod dead_hosts;
+mod drains;
 mod drift;
+mod firewall;
 mod groups;
+mod high_availability;
 mod identity;
 mod kubernetes;
 mod network;
@@ -15,13 +19,16 @@ mod quorum;
 mod recovery;
 mod refusals;
 mod run_states;
+mod samples;
 mod sources;
+mod storages;
 mod stress;
 mod uploads;
 mod without_node;
 
 use std::time::Duration;
 
+use capve::api::PveMachine;
 use pve_sim::{Rule, VmView, World};
 use serde_json::{Value, json};
 
@@ -61,6 +68,20 @@ impl Rig {
             rig.reason(machine) == reason && words.iter().all(|word| rig.message(machine).contains(word))
         })
         .await;
+    }
+
+    /// Waits until the machine's `Draining` gives `reason`, in a message that has the `words`.
+    async fn drains(&self, machine: &str, reason: &str, words: &str) {
+        self.run_until(mins(5), |rig| {
+            let draining = rig.condition::<PveMachine>(machine, "Draining");
+            draining.is_some_and(|it| it.reason == reason && it.message.contains(words))
+        })
+        .await;
+    }
+
+    /// `status.vm` of the machine.
+    fn vm_status(&self, machine: &str) -> Value {
+        self.kube.json::<PveMachine>(machine).map(|it| it["status"]["vm"].clone()).unwrap_or_default()
     }
 
     fn has_told(&self, object: &str, words: &str) -> bool {

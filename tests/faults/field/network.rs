@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use super::{cluster, cluster_in};
 use crate::rig::*;
 
+const HELD_BY: &str = "pve.infrastructure.cluster.x-k8s.io/held-by";
+
 fn on_pool(name: &str) -> Value {
     json!({"interfaces": [{"bridge": "vmbr0", "addressesFromPools": [from_pool(name)]}]})
 }
@@ -67,19 +69,51 @@ async fn an_exhausted_pool_is_named_and_gets_no_vm() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn claims_get_their_owners_back_after_a_restore() {
+async fn an_exhausted_pool_is_named() {
+    let rig = cluster();
+    let pool = json!({"metadata": {"namespace": "default", "name": "empty"}, "status": {"ipAddresses": {"total": 20, "free": 0}}});
+    rig.kube.insert(&Key { plural: "inclusterippools".into(), id: "default/empty".into() }, pool).unwrap();
+    rig.add_machine("c", "m", on_pool("empty"));
+    rig.says(
+        mins(1),
+        "m",
+        "WaitingForAddress",
+        &["InClusterIPPool empty: the pool is exhausted, with all 20"],
+    )
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_of_an_earlier_release_loses_its_owner_reference() {
+    let rig = cluster();
+    rig.settled("m", on_pool("lan")).await;
+    rig.crash();
+    let owner = merged(rig.kube.json::<PveMachine>("m").unwrap().as_owner(), &json!({"controller": true}));
+    let earlier = json!({"annotations": {HELD_BY: null}, "ownerReferences": [owner]});
+    rig.kube.patch::<IpAddressClaim>("m-net0-0", json!({"metadata": earlier}));
+    rig.start();
+    rig.settle().await;
+    assert!(
+        rig.kube.json::<IpAddressClaim>("m-net0-0").unwrap().owners().is_empty()
+            && !rig.has_told("m", "had lost")
+    );
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn claims_are_held_again_after_a_restore_that_dropped_their_owners() {
     let rig = cluster_in(world(), json!({"controlPlaneEndpointFromPool": from_pool("vips")}));
     rig.settled("m", on_pool("lan")).await;
     rig.crash();
     for claim in rig.kube.all_json::<IpAddressClaim>() {
-        rig.kube.patch::<IpAddressClaim>(&claim.id(), json!({"metadata": {"ownerReferences": null}}));
+        rig.kube.patch::<IpAddressClaim>(&claim.id(), json!({"metadata": {"annotations": {HELD_BY: null}}}));
     }
     rig.lose_status();
     rig.settle().await;
 
     let claims = rig.kube.all_json::<IpAddressClaim>();
-    let owners: Vec<_> = claims.iter().flat_map(|claim| claim.owners()).map(|it| it["kind"].text()).collect();
-    assert_eq!(owners, ["PveCluster", "PveMachine"]);
+    let holders: Vec<_> = claims.iter().filter_map(|claim| claim.annotation(HELD_BY)).collect();
+    assert_eq!(holders, ["PveCluster/c", "PveMachine/m"]);
     assert!(rig.has_told("c", "had lost its owner") && rig.has_told("m", "had lost its owner"));
     rig.finish().await;
 }
@@ -158,6 +192,35 @@ async fn a_control_plane_machine_that_survives_a_new_address_keeps_it() {
     set_health(&rig, "cp", "False");
     assert!(!rig.try_run_until(mins(15), |rig| !rig.is_ready("cp")).await);
     assert_eq!(ips(&rig, "cp"), ["198.18.9.9"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_dhcp_addresses_are_noticed_in_turn_within_six_calls_a_minute() {
+    let (rig, names) = (cluster(), ["a", "b", "c", "d"]);
+    names.into_iter().for_each(|name| rig.add_machine("c", name, template()));
+    rig.settle().await;
+    let calls = rig.sim.call_count();
+    for (number, name) in names.into_iter().enumerate() {
+        rig.change_lease(&ips(&rig, name)[0], &format!("198.18.9.{number}"));
+    }
+    rig.run_for(mins(10)).await;
+    assert_eq!(
+        names.map(|name| ips(&rig, name).join(",")),
+        ["198.18.9.0", "198.18.9.1", "198.18.9.2", "198.18.9.3"]
+    );
+    assert!(rig.sim.call_count() - calls <= 60, "{:?}", rig.sim.call_counts());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guest_whose_node_has_rebooted_is_asked_for_its_address_at_once() {
+    let rig = cluster();
+    rig.settled("m", template()).await;
+    for boot in ["first", "second"] {
+        rig.run_for(secs(5)).await;
+        rig.kube.patch::<Machine>("m", json!({"status": {"nodeInfo": {"bootID": boot}}}));
+    }
+    rig.change_lease(&ips(&rig, "m")[0], "198.18.9.9");
+    rig.run_until(secs(5), |rig| ips(rig, "m") == ["198.18.9.9"]).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,5 @@
 //! A stand-in for an IPAM provider. It gives out the lowest free address, so one let go is soon reused.
+//! As the in-cluster provider does, it frees an address as soon as its claim is being deleted, whatever finalizers that has.
 
 use capve::capi::{IpAddress, IpAddressClaim};
 use serde_json::{Value, json};
@@ -13,6 +14,10 @@ pub fn from_pool(name: &str) -> Value {
 pub fn serve(kube: &Kube) {
     for claim in kube.all_json::<IpAddressClaim>() {
         let id = claim.id();
+        if claim.is_deleting() {
+            kube.delete::<IpAddress>(&id);
+            continue;
+        }
         if claim["spec"]["poolRef"]["name"] == "empty" || !claim["status"].is_null() {
             continue;
         }

@@ -32,12 +32,12 @@ use std::{
 };
 
 use capve::{
-    api::{PveMachine, RECORD_ANNOTATION},
+    api::{PveCluster, PveMachine, RECORD_ANNOTATION},
     capi::{Cluster, Machine},
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use parking_lot::{Mutex, MutexGuard};
-use pve_sim::{Boot, Script, Sim, TOKEN_ID, TOKEN_SECRET, Timings, Version, World};
+use pve_sim::{Boot, Script, Sim, Storage, StorageKind, TOKEN_ID, TOKEN_SECRET, Timings, Version, World};
 use rand::{SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 use tokio::{
@@ -51,6 +51,7 @@ pub use self::{
     clock::{mins, secs},
     ipam::from_pool,
     json::{Meta, merged},
+    store::Key,
     trial::trial,
     wire::{Mishap, Sent, Side},
 };
@@ -82,6 +83,14 @@ pub fn world() -> World {
         ..Timings::realistic()
     };
     World { timings, ..World::homelab(Version::V9) }
+}
+
+/// As [`world`], with Ceph and no CephFS: the shared storage takes disks alone.
+pub fn ceph_world() -> World {
+    let mut world = world();
+    world.storages[2] =
+        Storage { size_gib: 4096, ..Storage::shared("shared", StorageKind::Rbd, &["images"]) };
+    world
 }
 
 /// The spec of a machine that is cloned.
@@ -248,6 +257,23 @@ impl Rig {
             self.note(format!("{name} is deleted"));
             self.kube.delete::<Machine>(&Set::machine(name, set.made));
         }
+    }
+
+    /// As `kubectl delete --cascade=foreground`, which deletes what an object owns while that object is still there.
+    pub fn delete_in_foreground(&self, machine: &str) {
+        let Some(owner) = self.kube.json::<PveMachine>(machine) else { return };
+        self.kube.delete::<PveMachine>(machine);
+        for (key, object) in self.kube.everything() {
+            if object.owners().iter().any(|it| it["uid"] == owner["metadata"]["uid"]) {
+                self.kube.remove(&key, &Value::Null).expect("it exists");
+            }
+        }
+    }
+
+    /// Sets the maintenance list of the cluster `c` to one host, or with `None` clears it.
+    pub fn set_maintenance(&self, host: Option<&str>, drain: bool) {
+        let list = host.map(|host| [json!({"host": host, "drain": drain})]);
+        self.kube.patch::<PveCluster>("c", json!({"spec": {"maintenance": list}}));
     }
 
     pub fn delete_cluster(&self, name: &str) {

@@ -1,9 +1,12 @@
 //! The invariants that hold at every moment. They go by the simulator's own history, never by a record.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use capve::{
-    api::{ABANDON_ANNOTATION, PveMachine, PveMachinePool},
+    api::{ABANDON_ANNOTATION, PveCluster, PveMachine, PveMachinePool},
     capi::{IpAddressClaim, MachinePool, POOL_NAME_LABEL},
 };
 use pve_sim::{Actor, Change, Sim, What};
@@ -12,10 +15,12 @@ use tokio::time::Instant;
 
 use super::{
     json::Meta,
-    pools,
+    mins, pools,
     store::{Kube, Revision},
     wire::Sent,
 };
+
+pub const STRANDED: &str = "stranded.pve.infrastructure.cluster.x-k8s.io/";
 
 #[derive(Default)]
 pub struct Referee {
@@ -32,6 +37,8 @@ pub struct Referee {
     replicas: BTreeMap<String, u64>,
     /// The seeds that another's VM has had attached, and that may therefore be left behind.
     pub spared: BTreeSet<String>,
+    /// When each host was last seen off, or cut off.
+    last_lost: BTreeMap<String, Instant>,
     changes_seen: usize,
 }
 
@@ -87,6 +94,7 @@ impl Referee {
     }
 
     pub fn see_proxmox(&mut self, sim: &Sim) {
+        self.last_lost.extend(sim.lost_hosts().into_iter().map(|host| (host, Instant::now())));
         let changes = sim.history_since(self.changes_seen);
         self.changes_seen += changes.len();
         for change in &changes {
@@ -151,23 +159,25 @@ impl Referee {
     pub fn see_kubernetes(&mut self, sim: &Sim, kube: &Kube, revision: &Revision) {
         self.see_proxmox(sim);
         let Revision { key, object, is_gone, .. } = revision;
-        if key.is::<IpAddressClaim>() && *is_gone {
+        if key.is::<IpAddressClaim>() && (*is_gone || object.is_deleting()) {
             self.see_release(object);
         } else if key.is::<MachinePool>() {
             let most = self.replicas.entry(key.id.clone()).or_default();
             *most = object["spec"]["replicas"].as_u64().unwrap_or(1).max(*most);
         } else if key.is::<PveMachine>() && object.is_deleting() {
-            self.see_deletion(sim, revision);
+            self.see_deletion(sim, kube, revision);
         } else if let Some(pool) = object.label(POOL_NAME_LABEL).map(|name| object.beside(name)) {
             self.see_pool(kube, &pool);
         }
     }
 
     fn see_release(&mut self, claim: &Value) {
-        let owner = claim["metadata"]["ownerReferences"][0]["name"].text();
         // A PveCluster's address is held by its load balancer.
-        let holders = [claim.beside(owner), claim.beside(&format!("{owner}-lb"))];
-        if let Some(vmid) = holders.iter().find_map(|holder| self.vm_of(holder)) {
+        let name = claim.name();
+        let holder = name
+            .rsplit_once("-net")
+            .map_or_else(|| name.replace("-endpoint", "-lb"), |(machine, _)| machine.into());
+        if let Some(vmid) = self.vm_of(&claim.beside(&holder)) {
             self.object(format!(
                 "an address is held while its VM exists: {} of VM {vmid} is free",
                 claim.id()
@@ -186,16 +196,21 @@ impl Referee {
         }
     }
 
-    fn see_deletion(&mut self, sim: &Sim, Revision { key, object, is_gone, .. }: &Revision) {
+    fn see_deletion(&mut self, sim: &Sim, kube: &Kube, Revision { key, object, is_gone, .. }: &Revision) {
         let machine = &key.id;
         self.deleting.insert(machine.clone());
         if !is_gone {
             return;
         }
-        if object.annotation(ABANDON_ANNOTATION).is_none() {
+        let uuid = object["spec"]["providerID"].text().trim_start_matches("proxmox://");
+        let remembers = |cluster: &Arc<Value>| cluster.annotation(&format!("{STRANDED}{uuid}")).is_some();
+        let is_stranded =
+            self.made_for(machine).next().is_some() && kube.all_json::<PveCluster>().iter().any(remembers);
+        if is_stranded {
+            self.see_stranding(sim, machine);
+        } else if object.annotation(ABANDON_ANNOTATION).is_none() {
             // A copy of a machine has the original's providerID, and no VM.
-            let uuid = object["spec"]["providerID"].text().strip_prefix("proxmox://");
-            let uuid = uuid.filter(|_| self.made_for(machine).next().is_some());
+            let uuid = Some(uuid).filter(|uuid| !uuid.is_empty() && self.made_for(machine).next().is_some());
             let mut volumes = sim.volumes().into_iter().map(|volume| volume.volid);
             let seed = uuid
                 .and_then(|uuid| volumes.find(|volid| volid.contains(uuid) && !self.spared.contains(volid)));
@@ -203,10 +218,23 @@ impl Referee {
                 self.object(format!("nothing is left after deletion: {machine} is gone, and {left} is not"));
             }
         }
-        self.deleting.remove(machine);
+        if !is_stranded {
+            self.deleting.remove(machine);
+        }
         self.gone.insert(machine.clone());
         let made = self.made.values_mut().filter(|vm| vm.machine.as_ref() == Some(machine));
         made.for_each(|vm| vm.is_history = true);
+    }
+
+    /// The requests that let a VM go can be held up for minutes, in which its host may have come back.
+    fn see_stranding(&mut self, sim: &Sim, machine: &str) {
+        let host = self.vm_of(machine).and_then(|vmid| sim.vm(vmid)).map(|vm| vm.host);
+        let was_lost = |(lost, at): (&String, &Instant)| {
+            host.as_ref().is_none_or(|host| host == lost) && at.elapsed() < mins(5)
+        };
+        if !self.last_lost.iter().any(was_lost) {
+            self.object(format!("only a VM on a lost host is let go: {machine}'s is on {host:?}"));
+        }
     }
 
     pub fn vm_of(&self, machine: &str) -> Option<u32> {

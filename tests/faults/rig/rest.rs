@@ -6,10 +6,11 @@ use capve::{
     api::{PveCluster, PveMachine, PveMachinePool},
     capi::{Cluster, Machine, MachinePool},
 };
-use pve_sim::Actor;
+use pve_sim::{Actor, VmView};
+use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Rig, balancer, capi::JOIN_TOKEN, json::Meta, mins, pools, secs};
+use super::{Rig, balancer, capi::JOIN_TOKEN, json::Meta, mins, pools, referee::STRANDED, secs};
 
 impl Rig {
     /// Runs until everything is ready or gone, and shows that it then stays as it is.
@@ -70,6 +71,12 @@ impl Rig {
             let lacks = match () {
                 () if object.is_deleting() => "is not gone",
                 () if has_ready && !object.is_ready() => "is not ready",
+                () if key.is::<PveCluster>() && object["metadata"].to_string().contains(STRANDED) => {
+                    "has a stranded VM"
+                }
+                () if !object["status"]["strandedVMs"].is_null() => "lists a stranded VM",
+                () if !object.condition("Draining").is_null() => "has not left its host",
+                () if key.is::<PveMachine>() && self.lacks_ha(&object) => "is not under HA",
                 () if key.is::<Machine>() && object["status"]["nodeRef"].is_null() => "has no Node",
                 () if key.is::<PveMachine>() && !self.vm(&key.id).is_some_and(|vm| vm.running) => {
                     "has no running VM"
@@ -95,6 +102,14 @@ impl Rig {
         let mut volumes = self.sim.volumes().into_iter().filter(|volume| !self.is_spared(&volume.volid));
         let seed = volumes.find(|volume| volume.bytes.as_deref().is_some_and(holds_secret))?;
         Some(format!("the seed {} has secrets after the verdict", seed.volid))
+    }
+
+    /// A VM that something pins says so instead.
+    fn lacks_ha(&self, machine: &Value) -> bool {
+        let is_managed = |vm: VmView| self.sim.ha_resources().iter().any(|resource| resource.vmid == vm.vmid);
+        machine["spec"]["highAvailability"] == true
+            && !self.vm(&machine.id()).is_some_and(is_managed)
+            && !machine.condition("VMProvisioned")["message"].text().contains("HA could not recover")
     }
 
     fn is_spared(&self, volid: &str) -> bool {
@@ -131,12 +146,16 @@ impl Rig {
         let volume = self.sim.volumes().into_iter().find(|volume| match volume.content.as_str() {
             "images" => !is_used(&volume.volid) && !self.is_warned_of(&volume.volid, volume.owner),
             "iso" => volume.volid.contains("capve") && !self.is_spared(&volume.volid),
+            "import" => volume.volid.contains("-clean."),
             _ => false,
         });
+        let (groups, rules) = (self.sim.ha_groups().into_iter(), self.sim.ha_rules().into_iter());
+        let mut ha = groups.map(|group| group.name).chain(rules.map(|rule| rule.name));
         let mut objects = self.kube.everything().into_iter();
         let object =
             objects.find(|(_, object)| object["data"]["token"].is_null() || !object.finalizers().is_empty());
         vm.or(volume.map(|volume| volume.volid))
+            .or(ha.find(|name| name.starts_with("capve-")))
             .or(object.map(|(key, _)| format!("{} {}", key.plural, key.id)))
     }
 }

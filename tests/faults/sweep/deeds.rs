@@ -40,6 +40,12 @@ pub enum Deed {
     DeletePveMachine,
     ScalePool,
     RollPool,
+    Drain,
+    HaMaintenance,
+    MigrateLive,
+    /// The host of a VM dies for minutes, and a health check deletes that VM's Machine.
+    LoseHost,
+    DeleteInForeground,
 }
 
 impl Deed {
@@ -117,6 +123,29 @@ impl Deed {
                 let template = json!({"memory": {"size": format!("{}Gi", dice.roll(2..=9))}});
                 rig.kube.patch::<PveMachinePool>("p", json!({"spec": {"template": template}}));
             }
+            Self::Drain => {
+                rig.set_maintenance(Some(vm.as_ref().map_or(host, |vm| &vm.host)), dice.percent(90));
+                rig.mend_after(2 * outage, |rig| rig.set_maintenance(None, false));
+            }
+            Self::HaMaintenance => {
+                sim.set_maintenance(host, true).ok()?;
+                rig.mend_after(outage, move |rig| rig.sim.set_maintenance(host, false).unwrap());
+            }
+            Self::MigrateLive => drop(sim.start_migration(vmid?, host).ok()?),
+            Self::LoseHost => {
+                let machine = machine?.id();
+                let host = rig.vm(&machine)?.host;
+                match dice.percent(70) {
+                    true => sim.host_off(&host).ok()?,
+                    false => sim.cut_off(&host).ok()?,
+                }
+                rig.kube.delete::<Machine>(&machine);
+                rig.mend_after(mins(1) + 2 * outage, move |rig| {
+                    rig.sim.host_on(&host).unwrap();
+                    rig.sim.mend_network();
+                });
+            }
+            Self::DeleteInForeground => rig.delete_in_foreground(&machine?.id()),
             Self::DeleteMachine => rig.kube.delete::<Machine>(&machine?.id()),
             Self::DeletePveMachine => rig.kube.delete::<PveMachine>(&machine?.id()),
         }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use pve_sim::{Timings, Version, VmSpec, World};
+use pve_sim::{Firewall, Timings, Version, VmSpec, World};
 use serde_json::{Value, json};
 
 use super::dice::Dice;
@@ -16,7 +16,8 @@ pub fn world(seed: u64, dice: &Dice) -> World {
     let brisk = rig::world().timings;
     let timings = dice.pick([brisk, brisk, Timings::realistic(), Timings::instant()]);
     let version = dice.pick([Version::V8, Version::V9Early, Version::V9]);
-    let mut world = World { seed, timings, ..World::homelab(version) };
+    let base = if dice.percent(25) { rig::ceph_world() } else { rig::world() };
+    let mut world = World { seed, timings, version, firewall: Firewall::default().group("k8s", []), ..base };
     // It has the name that the first machine's VM will have.
     world.vms.push(VmSpec::vm(dice.roll(VMIDS), dice.pick(HOSTS), "m0", "local-lvm").running());
     world
@@ -39,18 +40,20 @@ pub fn machine(dice: &Dice) -> Value {
         merged(template(), &json!({"storage": "local-lvm"})),
         merged(template(), &json!({"clone": "Linked"})),
         image(),
+        merged(template(), &json!({"highAvailability": true})),
     ]);
     let options = [
         json!({"rootDisk": {"size": "30Gi"}}),
         json!({"dataDisks": [{"name": "data", "size": "5Gi", "storage": "shared"}]}),
         json!({"tags": ["team-a"]}),
+        json!({"firewall": {"securityGroups": ["k8s"]}, "backup": false}),
         json!({"interfaces": [{"bridge": "vmbr0", "addressesFromPools": [from_pool("lan")]}]}),
     ];
     with_some(dice, merged(source, &json!({"timeouts": timeouts()})), &options)
 }
 
 fn timeouts() -> Value {
-    json!({"create": "4m", "bootstrap": "2m"})
+    json!({"create": "4m", "bootstrap": "2m", "hostDown": "1m"})
 }
 
 fn with_some(dice: &Dice, base: Value, options: &[Value]) -> Value {

@@ -25,7 +25,7 @@ fn with_verdict(verdict: Verdict) -> Scene {
 }
 
 /// A machine that has succeeded and has its seed without secrets.
-fn finished() -> Scene {
+pub(super) fn finished() -> Scene {
     let mut scene = with_verdict(Verdict::Succeeded);
     scene.desired.identity.node = Node::Joined;
     scene.attempt().seeds.current = Some(scene.seed(false));
@@ -173,7 +173,7 @@ fn a_finished_machine_is_followed_and_never_made_again() {
             (
                 "it was migrated",
                 |s| s.see(Sighting::Vm(Vm { at: at("pve2", 100), ..s.our_vm(&[]) })),
-                r#"note /vm/host="pve2""#,
+                r#"note /vm/boot/formerHosts=["pve1"] /vm/host="pve2""#,
             ),
             (
                 "a new tag joins a person's",

@@ -2,6 +2,7 @@
 
 mod booted;
 mod create;
+mod leave;
 mod remove;
 mod request;
 
@@ -51,6 +52,8 @@ impl Scene {
             observed: Observed {
                 templates: Some(vec![fixtures::template()]),
                 source: Some(Some(fixtures::template())),
+                storage_facts: Some(Default::default()),
+                bridges: Some(Default::default()),
                 is_free: Some(true),
                 is_running: Some(false),
                 needs_ssh: Some(false),

@@ -47,7 +47,7 @@ async fn endpoint_holder(lab: &RealLab, nodes: &[Object]) -> Result<String> {
 }
 
 /// Waits until etcd itself names exactly these Nodes as voting members, and Cluster API finds it healthy.
-async fn wait_for_etcd(lab: &RealLab, nodes: &[Object]) -> Result<()> {
+pub async fn wait_for_etcd(lab: &RealLab, nodes: &[Object]) -> Result<()> {
     let expected: BTreeSet<_> = nodes.iter().map(Object::name).collect();
     let guest = lab.guest(nodes[0].name())?;
     eventually("etcd to have a member on each Node", async || {

@@ -1,6 +1,7 @@
 //! `make test-cluster` and `make demo-cluster`: real Kubernetes clusters from the templates. See `docs/lab.md`.
 
 mod control_plane;
+mod dead_host;
 mod faults;
 mod first_cluster;
 mod load_balancer;
@@ -36,7 +37,7 @@ struct Options {
 enum Action {
     /// Run scenarios, one at a time
     Test {
-        /// Names, or numbers from 1 to 5. Omitted: all
+        /// Names, or numbers from 1 to 6. Omitted: the first five
         scenarios: Vec<Scenario>,
     },
     /// Make, change and delete clusters with `capve up` and `capve down`
@@ -73,9 +74,16 @@ enum Scenario {
     /// The cluster runs the released provider, and manages itself
     #[value(alias = "5")]
     SelfHosted,
+    /// The host of a control-plane machine dies, and comes back
+    #[value(alias = "6")]
+    DeadHost,
 }
 
 impl Scenario {
+    /// Those that fit in twenty minutes on two cores.
+    const USUAL: [Self; 5] =
+        [Self::FirstCluster, Self::ControlPlane, Self::Upgrade, Self::LoadBalancer, Self::SelfHosted];
+
     fn name(self) -> String {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
@@ -88,6 +96,7 @@ impl Scenario {
             Self::Upgrade => upgrade::run(lab).await?,
             Self::LoadBalancer => load_balancer::run(lab).await?,
             Self::SelfHosted => self_hosted::run(lab).await?,
+            Self::DeadHost => dead_host::run(lab).await?,
         }
         lab.delete_clusters().await?;
         lab.say("The cluster is deleted, and nothing is left on Proxmox");
@@ -118,7 +127,7 @@ fn run(options: Options) -> Result<ExitCode> {
             }
         }
         Action::Test { scenarios } if scenarios.is_empty() => {
-            Runtime::new()?.block_on(test(Scenario::value_variants()))?;
+            Runtime::new()?.block_on(test(&Scenario::USUAL))?;
         }
         Action::Test { scenarios } => Runtime::new()?.block_on(test(&scenarios))?,
         Action::Up => Runtime::new()?.block_on(test_up())?,
