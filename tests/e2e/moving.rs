@@ -32,6 +32,29 @@ fn clusterctl_move_there_and_back_disturbs_no_vm() {
     });
 }
 
+#[test]
+fn backup_to_a_directory_is_restored_on_another_management_cluster() {
+    scenario().run(async |here| {
+        let draft = here.template("c").flavor("vm-template").workers(1).generate().await?;
+        let own_credentials = json!({ "credentialsRef": { "name": "pve" } });
+        draft.with(here.pve.credentials("pve")).spec("PveCluster", own_credentials).create().await?;
+        here.wait_running(2).await?;
+        seeds_are_swapped(here).await?;
+        let (backup, writes) = (tempfile::tempdir()?, here.pve.write_count());
+        here.clusterctl(&["move", &format!("--to-directory={}", backup.path().display())]).await?;
+        here.patch("Cluster", "c", json!({ "spec": { "paused": true } })).await?;
+
+        let there = here.on_second_plane().await?;
+        there.start_controller(&[]).await?;
+        there.clusterctl(&["move", &format!("--from-directory={}", backup.path().display())]).await?;
+        there.wait_running(2).await?;
+        assert_eq!(here.pve.write_count(), writes);
+        there.delete_clusters().await?;
+        here.patch("Cluster", "c", json!({ "spec": { "paused": false } })).await?;
+        there.ensure_well_behaved()
+    });
+}
+
 async fn move_cluster(from: &Lab, to: &Lab) -> Result<()> {
     from.clusterctl(&["move", &format!("--to-kubeconfig={}", to.plane.kubeconfig().display())]).await?;
     assert_eq!(from.list("PveMachine").await?, []);
