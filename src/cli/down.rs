@@ -40,6 +40,7 @@ const LEFTOVER_POLLS: usize = 240;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Tokens that `capve up` made for the cluster are removed too, if you log in.
+A VM on a dead host holds up the deletion until that host is back, and is named meanwhile.
 
 Exit status: 0 the cluster is gone, 2 could not run.")]
 pub struct Args {

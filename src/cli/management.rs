@@ -78,6 +78,10 @@ impl Management {
         check_name(self.namespace.as_deref().unwrap_or("default"))
     }
 
+    pub fn names_namespace(&self) -> bool {
+        self.namespace.is_some()
+    }
+
     /// Whether the flags name a kubeconfig or a context.
     pub fn is_chosen(&self) -> bool {
         self.kubeconfig.is_some() || self.context.is_some()

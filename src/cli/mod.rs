@@ -6,6 +6,7 @@ mod completions;
 mod diagnose;
 mod doctor;
 mod down;
+mod maintenance;
 mod management;
 mod orphans;
 mod run;
@@ -27,6 +28,7 @@ Examples:
   capve setup --pve-version 9 | ssh root@pve1 sh    make an API token
   capve doctor -f cluster.yaml                      check Proxmox before making a cluster
   capve status --watch                              follow the machines as they come up
+  capve drain pve2                                  empty a host before its maintenance
   capve help diagnose                               find out why a VM did not join";
 
 /// A Cluster API infrastructure provider for Proxmox VE.
@@ -46,6 +48,9 @@ enum Command {
     /// Print the CustomResourceDefinitions
     Crds,
     Status(status::Args),
+    Cordon(maintenance::Cordon),
+    Drain(maintenance::Drain),
+    Uncordon(maintenance::Uncordon),
     Diagnose(diagnose::Args),
     Orphans(orphans::Args),
     Setup(setup::Args),
@@ -68,6 +73,9 @@ impl Cli {
             Command::Run(args) => args.run().await,
             Command::Crds => crds(),
             Command::Status(args) => args.run().await,
+            Command::Cordon(args) => args.run().await,
+            Command::Drain(args) => args.run().await,
+            Command::Uncordon(args) => args.run().await,
             Command::Diagnose(args) => args.run().await,
             Command::Orphans(args) => args.run().await,
             Command::Setup(args) => args.run().await,

@@ -10,7 +10,7 @@ use super::need::Need;
 use crate::{
     api::{
         ConditionType, PveMachine, RECORD_ANNOTATION, Reason,
-        conditions::{find, one_line},
+        conditions::{DrainReason, find, one_line},
         machine::AddressKind,
         report::Verdict,
     },
@@ -48,11 +48,37 @@ pub(crate) struct MachineView {
     pub cause: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub draining: Option<Draining>,
+    /// What is amiss with its VM, which runs all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remark: Option<String>,
     pub paused: bool,
+    /// For its `step`. A drain has its own.
     pub needs_person: bool,
     /// It has been Ready, whatever has become of it since.
     #[serde(skip)]
     pub has_come_up: bool,
+}
+
+/// How far a machine has come in leaving a host that is drained.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Draining {
+    pub step: String,
+    pub message: String,
+    pub needs_person: bool,
+}
+
+impl Draining {
+    pub(super) fn of(ours: &PveMachine) -> Option<Self> {
+        let condition = find(&ours.status.as_ref()?.conditions, ConditionType::Draining)?;
+        (condition.status == "True").then(|| Self {
+            step: one_line(&condition.reason),
+            message: detail(condition),
+            needs_person: condition.reason.parse().is_ok_and(DrainReason::is_stuck),
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]
@@ -94,6 +120,7 @@ impl MachineView {
         let report = status.bootstrap.filter(|report| is_guests_step && report.verdict != Verdict::Succeeded);
         let addresses = status.addresses.iter().filter(|address| address.kind == AddressKind::InternalIp);
         let role = role(ours, machine);
+        let stays = step.parse() != Ok(Reason::Deleting);
         Self {
             name: one_line(&ours.name_any()),
             role,
@@ -104,6 +131,8 @@ impl MachineView {
             addresses: addresses.map(|address| one_line(&address.address)).collect(),
             node: machine.and_then(node),
             needs_person: Need::of(&step).is_due(between(since, now), failed_attempts(ours)),
+            draining: Draining::of(ours).filter(|_| stays),
+            remark: remark(&status.conditions, &message).filter(|_| stays),
             step,
             since,
             message,
@@ -148,6 +177,14 @@ pub(super) fn detail(condition: &Condition) -> String {
     one_line(condition.message.strip_prefix(&format!("{}: ", condition.reason)).unwrap_or(&condition.message))
 }
 
+/// What a true `VMProvisioned` says, less the parts that the machine's step has `said`.
+fn remark(conditions: &[Condition], said: &str) -> Option<String> {
+    let provisioned = find(conditions, ConditionType::VmProvisioned).filter(|it| it.status == "True")?;
+    let message = detail(provisioned);
+    let parts: Vec<_> = message.split("; ").filter(|part| !said.contains(part)).collect();
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
 fn role(ours: &PveMachine, machine: Option<&Machine>) -> Role {
     let labels = machine.map_or(ours.labels(), ResourceExt::labels);
     if is_load_balancer(ours) {
@@ -175,7 +212,11 @@ fn node(machine: &Machine) -> Option<NodeState> {
 
 /// How many of the machine's VMs were given up before first boot.
 fn failed_attempts(ours: &PveMachine) -> u32 {
+    record(ours).and_then(|record| record.failures).map_or(0, |failures| failures.count)
+}
+
+pub(super) fn record(ours: &PveMachine) -> Option<Record> {
     let owner = format!("{}/{}", ours.namespace().unwrap_or_default(), ours.name_any());
     let record = Record::load(&owner, ours.annotations().get(RECORD_ANNOTATION).map(String::as_str), None);
-    record.ok().flatten().and_then(|record| record.failures).map_or(0, |failures| failures.count)
+    record.ok().flatten()
 }

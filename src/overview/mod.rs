@@ -3,6 +3,7 @@
 //! `capve status -o json` prints an [`Overview`], so its names are public. Every text in it has been through
 //! [`one_line`], so nothing that an object holds can reach a terminal as an escape sequence.
 
+mod host;
 mod machine;
 mod need;
 mod notice;
@@ -16,12 +17,16 @@ use serde::Serialize;
 
 use self::objects::ClusterObjects;
 pub(crate) use self::{
+    host::{Resident, Tenant},
     machine::{MachineView, NodeState, Role},
     notice::Notice,
     objects::Objects,
     timeline::{Entry, entries_between},
 };
-use crate::api::{cluster::RecentFailure, conditions::one_line};
+use crate::api::{
+    cluster::{RecentFailure, StrandedVm},
+    conditions::one_line,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,6 +48,15 @@ pub(crate) struct ClusterView {
     pub machines: Vec<MachineView>,
     pub notices: Vec<Notice>,
     pub recent_failures: Vec<RecentFailure>,
+    pub maintenance: Vec<CordonedHost>,
+    #[serde(rename = "strandedVMs")]
+    pub stranded_vms: Vec<StrandedVm>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct CordonedHost {
+    pub host: String,
+    pub drain: bool,
 }
 
 impl Overview {
@@ -76,6 +90,11 @@ impl ClusterView {
         let recent_failures: Vec<_> =
             status.iter().flat_map(|status| &status.recent_failures).map(RecentFailure::bounded).collect();
         let notices = notice::all(name, objects, &machines, &recent_failures, now);
+        let maintenance = objects.pve_cluster.iter().flat_map(|cluster| &cluster.spec.maintenance);
+        let maintenance = maintenance.map(|entry| CordonedHost {
+            host: one_line(entry.host.as_str()),
+            drain: entry.drain == Some(true),
+        });
         Self {
             namespace: one_line(namespace),
             name: one_line(name),
@@ -86,7 +105,20 @@ impl ClusterView {
             machines,
             notices,
             recent_failures,
+            maintenance: maintenance.collect(),
+            stranded_vms: status.iter().flat_map(|status| &status.stranded_vms).map(printable).collect(),
         }
+    }
+}
+
+fn printable(vm: &StrandedVm) -> StrandedVm {
+    StrandedVm {
+        machine: one_line(&vm.machine),
+        host: one_line(&vm.host),
+        id: vm.id,
+        since: vm.since.clone(),
+        addresses: vm.addresses.iter().map(|address| one_line(address)).collect(),
+        message: one_line(&vm.message),
     }
 }
 

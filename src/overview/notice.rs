@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{
-        ConditionType,
+        ABANDON_ANNOTATION, ConditionType,
         cluster::RecentFailure,
         conditions::{find, one_line},
     },
@@ -20,6 +20,9 @@ use crate::{
     remediation::{RUN, gist},
     time::between,
 };
+
+/// The reason of a notice on a VM that runs all the same.
+pub(super) const REMARK: &str = "Remark";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,11 +61,22 @@ pub(super) fn all(
     let of_machines = machines.iter().filter(|it| it.needs_person || !it.message.is_empty()).map(|it| {
         Notice { hint: it.hint.clone(), ..Notice::new(&it.name, &it.step, &it.message, it.needs_person) }
     });
+    let drains = machines.iter().filter_map(|it| {
+        let drain = it.draining.as_ref()?;
+        Some(Notice::new(&it.name, &drain.step, &drain.message, drain.needs_person))
+    });
+    let remarks =
+        machines.iter().filter_map(|it| Some(Notice::new(&it.name, REMARK, it.remark.as_ref()?, false)));
+    let own = of_cluster(cluster, objects, now).into_iter().chain(held_up_deletion(objects, now));
     let others = pools.chain(unreadable).chain(repeats(machines, failures, now)).chain(of_machines);
-    fold(of_cluster(cluster, objects, now).into_iter().chain(others))
+    fold(own.chain(others).chain(drains).chain(remarks))
 }
 
 impl Notice {
+    pub fn is_remark(&self) -> bool {
+        self.reason == REMARK
+    }
+
     fn new(object: &str, reason: &str, message: &str, needs_person: bool) -> Self {
         Self {
             objects: vec![one_line(object)],
@@ -105,6 +119,23 @@ fn of_cluster(name: &str, objects: &ClusterObjects<'_>, now: Timestamp) -> Vec<N
         .filter_map(|kind| find(conditions, kind))
         .filter_map(|condition| Notice::of_condition(&object, condition, Need::of(&condition.reason), now))
         .collect()
+}
+
+/// A cluster is not gone before its stranded VMs are.
+fn held_up_deletion(objects: &ClusterObjects<'_>, now: Timestamp) -> Option<Notice> {
+    let ours = objects.pve_cluster?;
+    let (deleted, stranded) =
+        (ours.metadata.deletion_timestamp.as_ref()?, &ours.status.as_ref()?.stranded_vms);
+    let vms: Vec<_> = stranded.iter().map(|vm| format!("VM {} on {}", vm.id, vm.host)).collect();
+    let (name, namespace) = (ours.name_any(), ours.namespace().unwrap_or_default());
+    let message = format!(
+        "the deletion waits for dead hosts to come back, to destroy {}. To leave that behind instead, run `kubectl \
+         annotate pvecluster {name} -n {namespace} --overwrite {ABANDON_ANNOTATION}=true`",
+        vms.join(", ")
+    );
+    let needs_person = Need::IfItLasts.is_due(between(deleted.0, now), 0);
+    (!vms.is_empty())
+        .then(|| Notice::new(&format!("pvecluster/{name}"), "WaitingForDeadHost", &message, needs_person))
 }
 
 /// The groups whose machines fail one after the other. Between two failures no machine shows that.

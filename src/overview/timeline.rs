@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{ClusterView, Overview, machine::NOT_REPORTED};
+use super::{ClusterView, Overview, machine::NOT_REPORTED, notice::REMARK};
 
 /// One thing that has happened. `capve status --watch -o json` prints these, so the names are public.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -28,6 +28,10 @@ enum Aspect {
     Cluster,
     Machine,
     Node,
+    Drain,
+    Remark,
+    Maintenance,
+    StrandedVm,
     Notice,
     Failure(Timestamp),
 }
@@ -47,8 +51,10 @@ pub(crate) fn entries_between(old: &Overview, new: &Overview, now: Timestamp) ->
     let ended =
         old.iter().rev().filter(|state| !after.contains(&key(state))).filter_map(|(aspect, entry)| {
             let (step, message) = match aspect {
-                Aspect::Cluster | Aspect::Machine => ("Gone", String::new()),
-                Aspect::Notice => ("Cleared", entry.step.clone()),
+                Aspect::Cluster | Aspect::Machine | Aspect::StrandedVm => ("Gone", String::new()),
+                Aspect::Notice | Aspect::Drain | Aspect::Remark | Aspect::Maintenance => {
+                    ("Cleared", entry.step.clone())
+                }
                 Aspect::Node | Aspect::Failure(_) => return None,
             };
             Some(Entry { step: step.into(), message, hint: None, needs_person: false, ..entry.clone() })
@@ -75,6 +81,14 @@ fn states(cluster: &ClusterView, now: Timestamp) -> Vec<(Aspect, Entry)> {
         _ => "Active",
     };
     let mut states = vec![(Aspect::Cluster, entry(&format!("cluster/{}", cluster.name), step, ""))];
+    for cordoned in &cluster.maintenance {
+        let step = if cordoned.drain { "Draining" } else { "Cordoned" };
+        states.push((Aspect::Maintenance, entry(&format!("host/{}", cordoned.host), step, "")));
+    }
+    for vm in &cluster.stranded_vms {
+        let message = format!("{} on {}: {}", vm.machine, vm.host, vm.message);
+        states.push((Aspect::StrandedVm, entry(&format!("vm/{}", vm.id), "Stranded", &message)));
+    }
     for failure in cluster.recent_failures.iter().rev() {
         let what = failure.cause.as_ref().unwrap_or(&failure.reason);
         let message = format!("{what} ({} so far): {}", failure.count, failure.message);
@@ -96,6 +110,13 @@ fn states(cluster: &ClusterView, now: Timestamp) -> Vec<(Aspect, Entry)> {
         states.push((Aspect::Machine, Entry { hint, needs_person: machine.needs_person, ..state }));
         states.extend(
             machine.node.map(|node| (Aspect::Node, entry(&machine.name, &format!("Node{node}"), ""))),
+        );
+        states.extend(machine.draining.as_ref().map(|drain| {
+            let state = entry(&machine.name, &drain.step, &drain.message);
+            (Aspect::Drain, Entry { needs_person: drain.needs_person, ..state })
+        }));
+        states.extend(
+            machine.remark.as_ref().map(|remark| (Aspect::Remark, entry(&machine.name, REMARK, remark))),
         );
     }
     states

@@ -4,27 +4,19 @@ mod live;
 mod read;
 mod text;
 
-use std::{io, process::ExitCode, time::Duration};
+use std::{io, process::ExitCode};
 
 use jiff::Timestamp;
 use kube::Client;
-use tokio::time::{sleep, timeout};
 
-use self::{
-    live::Printer,
-    read::{Scope, Watch},
-};
+use self::live::Printer;
+pub(super) use self::read::{Scope, Update, Updates};
 use super::{
     Output,
     ask::Stop,
     management::{self, Management, object_name},
 };
 use crate::overview::{Objects, Overview, entries_between};
-
-/// How often a watch brings its times up to date.
-const TICK: Duration = Duration::from_secs(1);
-/// How long a watch that has lost the management cluster waits before it tries again.
-const RETRY: Duration = Duration::from_secs(2);
 
 /// Show each machine's step, what needs a person, and why machines have failed
 #[derive(clap::Args)]
@@ -52,7 +44,7 @@ pub struct Args {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub(super) enum Error {
     #[error(transparent)]
     Management(#[from] management::Error),
     #[error(
@@ -115,7 +107,7 @@ async fn follow<T>(
     mut printer: Printer,
     mut outcome: impl AsyncFnMut(&Overview) -> Option<T>,
 ) -> Result<T, Error> {
-    let (mut shown, mut watch) = (Overview::default(), Watch::start(scope));
+    let (mut shown, mut updates) = (Overview::default(), Updates::start(scope));
     loop {
         let now = Timestamp::now();
         let overview = Overview::of(&objects, only, now);
@@ -124,20 +116,13 @@ async fn follow<T>(
             return Ok(outcome);
         }
         shown = overview;
-        match timeout(TICK, watch.changed()).await {
-            Err(_) => {}
-            Ok(Ok(latest)) => {
-                objects = latest;
+        match updates.next().await? {
+            Update::Tick => {}
+            Update::Objects(latest) => {
+                objects = *latest;
                 printer.set_outage(None)?;
             }
-            Ok(Err(management::Error::Refused(status))) if [401, 403].contains(&status.code) => {
-                return Err(management::Error::Refused(status).into());
-            }
-            Ok(Err(error)) => {
-                printer.set_outage(Some(error.to_string()))?;
-                sleep(RETRY).await;
-                watch = Watch::start(scope);
-            }
+            Update::Outage(error) => printer.set_outage(Some(error.to_string()))?,
         }
     }
 }

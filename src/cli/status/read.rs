@@ -1,6 +1,6 @@
 //! Reading the objects that an overview is made from, once or as they change.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
@@ -15,6 +15,7 @@ use kube::{
         watcher::{self, Event, watcher},
     },
 };
+use tokio::time::{sleep, timeout};
 
 use super::Error;
 use crate::{
@@ -27,9 +28,13 @@ use crate::{
 const WATCH_SECONDS: u32 = 30;
 /// The most events that are taken in before the objects are handed on.
 const BATCH: usize = 1000;
+/// How often a watch brings its times up to date.
+const TICK: Duration = Duration::from_secs(1);
+/// How long a watch that has lost the management cluster waits before it tries again.
+const RETRY: Duration = Duration::from_secs(2);
 
 /// The client's default namespace, or all of them.
-pub(super) struct Scope {
+pub(in crate::cli) struct Scope {
     client: Client,
     is_all: bool,
 }
@@ -74,14 +79,53 @@ impl fmt::Display for Scope {
     }
 }
 
-pub(super) struct Watch {
+pub(in crate::cli) enum Update {
+    Objects(Box<Objects>),
+    /// Only time has passed.
+    Tick,
+    Outage(management::Error),
+}
+
+/// A watch that outlasts an outage of the API server.
+pub(in crate::cli) struct Updates<'a> {
+    scope: &'a Scope,
+    /// `None` after an outage.
+    watch: Option<Watch>,
+}
+
+impl<'a> Updates<'a> {
+    pub fn start(scope: &'a Scope) -> Self {
+        Self { scope, watch: Some(Watch::start(scope)) }
+    }
+
+    /// It is an error only if the user may not watch.
+    pub async fn next(&mut self) -> Result<Update, management::Error> {
+        if self.watch.is_none() {
+            sleep(RETRY).await;
+        }
+        let watch = self.watch.get_or_insert_with(|| Watch::start(self.scope));
+        match timeout(TICK, watch.changed()).await {
+            Err(_) => Ok(Update::Tick),
+            Ok(Ok(objects)) => Ok(Update::Objects(objects.into())),
+            Ok(Err(management::Error::Refused(status))) if [401, 403].contains(&status.code) => {
+                Err(management::Error::Refused(status))
+            }
+            Ok(Err(error)) => {
+                self.watch = None;
+                Ok(Update::Outage(error))
+            }
+        }
+    }
+}
+
+struct Watch {
     stores: Vec<(String, Store<DynamicObject>)>,
     events:
         futures::stream::ReadyChunks<SelectAll<BoxStream<'static, watcher::Result<Event<DynamicObject>>>>>,
 }
 
 impl Watch {
-    pub fn start(scope: &Scope) -> Self {
+    fn start(scope: &Scope) -> Self {
         let (mut stores, mut streams) = (Vec::new(), Vec::new());
         for kind in Objects::kinds() {
             let events = watcher(scope.api(&kind), watcher::Config::default().timeout(WATCH_SECONDS));
@@ -93,7 +137,7 @@ impl Watch {
     }
 
     /// All the objects, once every kind has been listed and then after each change. Cancelling it loses nothing.
-    pub async fn changed(&mut self) -> Result<Objects, management::Error> {
+    async fn changed(&mut self) -> Result<Objects, management::Error> {
         while let Some(events) = self.events.next().await {
             events.into_iter().filter_map(Result::err).try_for_each(excuse)?;
             if self.stores.iter().all(|(_, store)| store.wait_until_ready().now_or_never().is_some()) {

@@ -4,7 +4,7 @@ use comfy_table::{Table, presets::NOTHING};
 use jiff::Timestamp;
 
 use crate::{
-    api::cluster::RecentFailure,
+    api::cluster::{RecentFailure, StrandedVm},
     overview::{ClusterView, Entry, MachineView, Notice, Overview},
     time::between,
 };
@@ -40,12 +40,24 @@ fn cluster(cluster: &ClusterView, now: Timestamp) -> String {
     heading.extend(cluster.paused.then_some(", paused"));
     heading.extend(cluster.deleting.then_some(", being deleted"));
 
+    let hosts = cluster.maintenance.iter();
+    let hosts: Vec<_> =
+        hosts.map(|it| format!("{} ({})", it.host, if it.drain { "draining" } else { "cordoned" })).collect();
+    heading.extend((!hosts.is_empty()).then(|| format!("\nHosts in maintenance: {}", hosts.join(", "))));
+
     let mut parts = vec![heading + "\n"];
     parts.extend((!machines.is_empty()).then(|| table(machines, now)));
-    for (title, needs_person) in [("Needs a person", true), ("Under way", false)] {
-        let chosen = notices.iter().filter(|it| it.needs_person == needs_person);
+    for (title, needs_person, is_remark) in
+        [("Needs a person", true, false), ("Under way", false, false), ("Remarks", false, true)]
+    {
+        let chosen =
+            notices.iter().filter(|it| it.needs_person == needs_person && it.is_remark() == is_remark);
         parts.extend(section(title, chosen.map(|it| notice(it, cluster))));
     }
+    parts.extend(section(
+        "VMs that wait for a dead host",
+        cluster.stranded_vms.iter().map(|it| stranded(it, now)),
+    ));
     parts.extend(section("Recent failures", recent_failures.iter().map(|it| failure(it, namespace, now))));
     parts.join("\n")
 }
@@ -71,7 +83,7 @@ fn table(machines: &[MachineView], now: Timestamp) -> String {
             cell(machine.vmid),
             cell(machine.addresses.first()),
             cell(machine.node),
-            machine.step.clone() + if machine.paused && machine.step != "Paused" { " (paused)" } else { "" },
+            step(machine),
             age(machine.since, now),
         ]
     }));
@@ -81,11 +93,24 @@ fn table(machines: &[MachineView], now: Timestamp) -> String {
     table.trim_fmt() + "\n"
 }
 
+fn step(machine: &MachineView) -> String {
+    let paused = (machine.paused && machine.step != "Paused").then_some("paused");
+    let aside = paused.or(machine.draining.as_ref().map(|drain| drain.step.as_str()));
+    machine.step.clone() + &aside.map(|aside| format!(" ({aside})")).unwrap_or_default()
+}
+
+fn stranded(vm: &StrandedVm, now: Timestamp) -> String {
+    let mut heading = format!("{}: VM {} on {}, for {}", vm.machine, vm.id, vm.host, age(vm.since.0, now));
+    heading.extend((!vm.addresses.is_empty()).then(|| format!(", keeps {}", vm.addresses.join(", "))));
+    item(&heading, &vm.message, None)
+}
+
 fn notice(notice: &Notice, cluster: &ClusterView) -> String {
     let (named, more) = notice.objects.split_at(notice.objects.len().min(NAMED));
     let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
     let hint = notice.hint.as_ref().filter(|hint| !cluster.lists_hint(hint));
-    item(&format!("{}{more}: {}", named.join(", "), notice.reason), &notice.message, hint)
+    let reason = if notice.is_remark() { String::new() } else { format!(": {}", notice.reason) };
+    item(&format!("{}{more}{reason}", named.join(", ")), &notice.message, hint)
 }
 
 fn failure(failure: &RecentFailure, namespace: &str, now: Timestamp) -> String {
@@ -123,7 +148,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::overview::tests::{at, failure, machine_with_node, overview, pve_cluster, with, worker};
+    use crate::overview::tests::{
+        at, cluster_in_maintenance, draining, failure, machine_with_node, overview, pve_cluster, with,
+        worker, worker_with,
+    };
 
     #[test]
     fn the_screen_has_the_machines_then_the_notices_then_the_failures() {
@@ -166,5 +194,35 @@ Recent failures:
     fn ages_have_two_units_and_are_never_negative() {
         let ages = [-5, 59, 60, 3599, 3600, 90_000].map(|now| age(at(0), at(now)));
         assert_eq!(ages, ["0s", "59s", "1m00s", "59m59s", "1h00m", "1d01h"]);
+    }
+
+    #[test]
+    fn the_screen_has_maintenance_drains_remarks_and_stranded_vms() {
+        let objects = [
+            cluster_in_maintenance(),
+            draining("w-1", "CannotLeave", "no room"),
+            worker_with("w-2", "VMProvisioned", "VMRunning", "the firewall drops"),
+        ];
+        let expected = "\
+Cluster ns/c: 2 of 2 machines ready, endpoint 192.0.2.10:6443
+Hosts in maintenance: pve1 (draining), pve3 (cordoned)
+
+MACHINE  ROLE    HOST  VMID  ADDRESS    NODE  STEP                 FOR
+w-1      worker  pve1  1001  192.0.2.5  -     Ready (CannotLeave)  1m05s
+w-2      worker  pve1  1001  192.0.2.5  -     Ready                1m05s
+
+Needs a person:
+  w-1: CannotLeave
+    no room
+
+Remarks:
+  w-2
+    the firewall drops
+
+VMs that wait for a dead host:
+  w-0: VM 1000 on pve2, for 1m05s, keeps 192.0.2.4
+    waiting for pve2
+";
+        assert_eq!(screen(&overview(&objects, 165), "", at(165)), expected);
     }
 }

@@ -151,6 +151,8 @@ mod tests {
             message: String::new(),
             cause: None,
             hint: None,
+            draining: None,
+            remark: None,
             paused: false,
             has_come_up: true,
             needs_person: false,
@@ -164,6 +166,8 @@ mod tests {
             needs_person: false,
             machines: vec![worker],
             notices: Vec::new(),
+            maintenance: Vec::new(),
+            stranded_vms: Vec::new(),
             recent_failures: Vec::new(),
         }
     }

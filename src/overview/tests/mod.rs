@@ -1,3 +1,5 @@
+mod maintenance;
+
 use serde_json::{Value, from_value, json};
 
 use super::*;
@@ -68,12 +70,41 @@ pub(crate) fn machine_with_node(name: &str) -> Value {
     with(object("Machine", name, reference("PveMachine", name)), json!({"status": status}))
 }
 
+/// A Ready worker with one more condition, which is true.
+pub(crate) fn worker_with(name: &str, kind: &str, reason: &str, message: &str) -> Value {
+    let mut worker = worker(name, "Ready", "");
+    let more = with(condition(kind, "Ready", message), json!({ "reason": reason }));
+    worker["status"]["conditions"].as_array_mut().unwrap().push(more);
+    worker
+}
+
+pub(crate) fn draining(name: &str, reason: &str, message: &str) -> Value {
+    worker_with(name, "Draining", reason, message)
+}
+
+/// A PveCluster that drains pve1, has cordoned pve3, and has a VM that waits for pve2.
+pub(crate) fn cluster_in_maintenance() -> Value {
+    let stranded = json!({
+        "machine": "w-0", "host": "pve2", "id": 1000, "since": at(100), "addresses": ["192.0.2.4"],
+        "message": "waiting for pve2",
+    });
+    let maintenance = json!([{"host": "pve1", "drain": true}, {"host": "pve3"}]);
+    with(
+        pve_cluster(&[]),
+        json!({"spec": {"maintenance": maintenance}, "status": {"strandedVMs": [stranded]}}),
+    )
+}
+
 pub(crate) fn overview(all: &[Value], now: i64) -> Overview {
+    Overview::of(&objects(all), None, at(now))
+}
+
+pub(crate) fn objects(all: &[Value]) -> Objects {
     let mut objects = Objects::default();
     for object in all {
         objects.add(object["kind"].as_str().unwrap(), &from_value(object.clone()).unwrap());
     }
-    Overview::of(&objects, None, at(now))
+    objects
 }
 
 /// The notices of the only cluster, with `!` for those that need a person.
