@@ -12,10 +12,16 @@ use crate::proxmox::{Credentials, Inventory, StorageRow};
 
 /// How things will differ from what Proxmox shows now.
 pub(crate) struct Foreseen<'a> {
-    /// A storage for seeds and images that every host is about to get.
-    pub new_storage: Option<&'a str>,
+    pub new_storage: Option<NewStorage<'a>>,
     /// The cluster exists, so it holds its endpoint and the room that its machines take.
     pub is_running: bool,
+}
+
+/// A storage for seeds and images that every host is about to get.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct NewStorage<'a> {
+    pub name: &'a str,
+    pub is_shared: bool,
 }
 
 /// Only the warnings and failures. Without `credentials`, only those that the objects show by themselves.
@@ -43,13 +49,13 @@ pub(crate) async fn examine_plan(
     Ok(Report::new(remarks.collect()))
 }
 
-pub(super) fn add_storage(inventory: &mut Inventory, name: &str) {
+pub(super) fn add_storage(inventory: &mut Inventory, NewStorage { name, is_shared }: NewStorage<'_>) {
     let lacking = inventory.hosts.keys().filter(|host| inventory.storage(host, name).is_none());
     let rows: Vec<_> = lacking
         .map(|host| StorageRow {
             name: name.into(),
             host: host.clone(),
-            shared: false,
+            shared: is_shared,
             available: true,
             content: vec!["iso".into(), "import".into()],
             free: None,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Check, Finding};
 use crate::{
     api::{PveClusterSpec, State, cluster::FailureDomain, names::Name},
-    proxmox::{Client, Host, Inventory, Version},
+    proxmox::{Client, Host, Inventory, Version, privileges::quote},
 };
 
 pub fn check_version(version: Version) -> Finding {
@@ -39,6 +39,28 @@ pub fn check_online(inventory: &Inventory) -> Finding {
         _ => return Finding::ok(Check::Hosts, format!("online: {}", list(inventory.hosts.keys().collect()))),
     };
     finding.mended_by("pvecm status")
+}
+
+pub fn check_ha_maintenance(inventory: &Inventory) -> Option<Finding> {
+    let hosts = inventory.hosts.iter().filter(|(_, row)| row.online && row.in_maintenance);
+    remark_on_closed("in HA maintenance", hosts.map(|(host, _)| host.as_str()).collect())
+}
+
+/// Remarks on the hosts that the cluster has cordoned, and warns of an entry that is no host's.
+pub fn check_cordons(inventory: &Inventory, cluster: &PveClusterSpec) -> impl Iterator<Item = Finding> {
+    let names = cluster.maintenance.iter().map(|entry| &entry.host);
+    let (known, unknown): (Vec<_>, Vec<_>) = names.partition(|name| exists(inventory, name));
+    let typos = unknown.into_iter().map(|name| {
+        let message = format!("maintenance names {name}, and Proxmox has no such host");
+        Finding::warning(Check::Hosts, message).mended_by(format!("capve uncordon {}", quote(name.as_str())))
+    });
+    remark_on_closed("cordoned", known.into_iter().map(Name::as_str).collect()).into_iter().chain(typos)
+}
+
+/// Someone has meant it, so it is no warning.
+fn remark_on_closed(why: &str, hosts: Vec<&str>) -> Option<Finding> {
+    let message = format!("{why}, so left out for now: {}", hosts.join(", "));
+    (!hosts.is_empty()).then(|| Finding::ok(Check::Hosts, message))
 }
 
 /// Fails for each failure domain that has no host: Cluster API would send machines there all the same.

@@ -7,6 +7,7 @@ mod access;
 mod bridges;
 mod connection;
 mod endpoint;
+mod firewall;
 mod foresight;
 mod hosts;
 mod machines;
@@ -28,7 +29,7 @@ use self::{
 };
 pub(crate) use self::{
     endpoint::sign_of_life,
-    foresight::{Foreseen, examine_plan},
+    foresight::{Foreseen, NewStorage, examine_plan},
     variables::Variables,
 };
 use crate::{
@@ -45,7 +46,7 @@ const ENDPOINTS_AT_ONCE: usize = 64;
 enum Origin<'a> {
     Manifests,
     /// `capve up`, which is about to give every host this storage for seeds and images.
-    PlanWithStorage(&'a str),
+    PlanWithStorage(NewStorage<'a>),
     /// They are only an example, so the token must also have what other clusters usually need.
     Variables,
 }
@@ -125,8 +126,8 @@ async fn examine_proxmox(
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
     let mut inventory = client.inventory().await?;
-    if let Origin::PlanWithStorage(name) = origin {
-        foresight::add_storage(&mut inventory, name);
+    if let Origin::PlanWithStorage(storage) = origin {
+        foresight::add_storage(&mut inventory, storage);
     }
     let basics = [hosts::check_version(version), hosts::check_online(&inventory)];
     // Whatever else such a Proxmox answers would only repeat this.
@@ -135,6 +136,8 @@ async fn examine_proxmox(
     if is_unusable {
         return Ok(());
     }
+
+    findings.extend(hosts::check_ha_maintenance(&inventory));
 
     let mut access = Access::new(client, version).await?;
     let mut clusters = clusters.to_vec();

@@ -25,8 +25,10 @@ pub enum Check {
     Hosts,
     Privileges,
     Machine,
+    Storage,
     Capacity,
     Network,
+    Firewall,
     Endpoint,
 }
 
@@ -95,8 +97,9 @@ impl Finding {
         }
     }
 
+    /// Unlike a message, a command is never cut short: half of it could take privileges away.
     pub fn mended_by(self, command: impl AsRef<str>) -> Self {
-        Self { mend: Some(one_line(command.as_ref())), ..self }
+        Self { mend: Some(command.as_ref().trim().replace(char::is_control, " ")), ..self }
     }
 
     /// Says which object or URL the finding is about.

@@ -32,9 +32,17 @@ impl Client {
         self.add(Request::post("/pools").param("poolid", pool)).await.map(drop)
     }
 
-    /// Adds a directory on every host as a storage, and says whether it is new.
-    pub(crate) async fn add_directory(&self, name: &str, path: &str, content: &str) -> Result<bool> {
+    /// Adds a directory on every host as a storage, and says whether it is new. One under `mount` is shared, and is
+    /// offline on a host where that is not mounted, so that nothing is written to the root disk in its place.
+    pub(crate) async fn add_directory(
+        &self,
+        name: &str,
+        path: &str,
+        content: &str,
+        mount: Option<&str>,
+    ) -> Result<bool> {
         let request = Request::post("/storage").param("storage", name).param("type", "dir");
+        let request = request.param_if("shared", mount.map(|_| 1)).param_if("is_mountpoint", mount);
         self.add(request.param("path", path).param("content", content)).await
     }
 

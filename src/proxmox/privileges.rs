@@ -7,6 +7,17 @@ use std::{collections::BTreeSet, fmt};
 /// Deleting a seed takes `Datastore.Allocate`, which opens every volume on its storage, backups included.
 pub const FILE_STORAGE: &str = "capve";
 
+/// The directory of [`FILE_STORAGE`]: under `mount`, which every host shares, or else on each host's own disk.
+pub(crate) fn file_storage_directory(mount: Option<&str>) -> String {
+    format!("{}/{FILE_STORAGE}", mount.unwrap_or("/var/lib"))
+}
+
+/// What `Sys.Console` allows on `/` alone. A host's shell takes it on `/nodes`, which an entry that is not propagated
+/// does not reach.
+pub(crate) const HIGH_AVAILABILITY_OPENS: &str = "Sys.Console on / lets the token change all of HA, and so start, \
+    stop and migrate any VM or container, even outside its pool, and give its VMs a host's CD drive. It opens no \
+    host's shell";
+
 /// Comes between a problem and the command that mends it.
 pub const BEFORE_COMMAND: &str = ". On a Proxmox host, run: ";
 
@@ -59,7 +70,7 @@ pub enum Feature {
     Quorum,
     /// Draining a host by live migration.
     Migration,
-    /// Its privilege also lets a token change any HA resource, and the cluster's corosync configuration.
+    /// Proxmox has no right to HA for one VM, so this opens more: see [`HIGH_AVAILABILITY_OPENS`].
     HighAvailability,
 }
 
@@ -210,7 +221,13 @@ impl Denial {
         let purpose = self.role().map(|role| {
             // The mend opens every VM to the token, which is wrong for one that is meant to stay in its pool.
             let is_wide = role.scope == Scope::OurVms && path.starts_with("/vms");
-            let pool = if is_wide { " (if it is confined to a pool, set resourcePool instead)" } else { "" };
+            let pool = match (is_wide, role.only_for) {
+                (false, _) => "",
+                (true, Some(Feature::Migration)) => {
+                    " (if it is confined to a pool, run `capve setup` again with its --pool instead)"
+                }
+                (true, _) => " (if it is confined to a pool, set resourcePool instead)",
+            };
             format!(", needed to {}{pool}", role.purpose)
         });
         format!("the token {token} lacks {privilege} on {path}{}", purpose.unwrap_or_default())
@@ -229,7 +246,7 @@ impl Denial {
         let beside = ROLES.iter().filter(|other| {
             Some(other.scope.root()) == root
                 && other.scope != Scope::FileStorage
-                && other.only_for.is_none()
+                && other.only_for.is_none_or(|feature| feature == Feature::Migration)
                 && other.only_on.is_none_or(|only| Some(only) == major)
         });
         let mut privileges: BTreeSet<_> =
@@ -357,5 +374,24 @@ mod tests {
         let command = mend("o'neil@pve!a", "/odd/a b", "Odd;Thing");
         assert!(command.contains("--privs 'Odd;Thing';"), "{command}");
         assert!(command.contains(r"modify '/odd/a b' --users 'o'\''neil@pve'"), "{command}");
+    }
+
+    #[test]
+    fn every_mend_on_all_vms_has_migration_and_the_usual_privileges() {
+        for privilege in ["VM.Migrate", "VM.PowerMgmt"] {
+            let command = mend("a@pve!b", "/vms/1234", privilege);
+            assert!(
+                ["VM.Migrate", "VM.PowerMgmt", "VM.Clone"].iter().all(|it| command.contains(it)),
+                "{command}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_mend_for_ha_reaches_nothing_below_the_root_and_one_for_the_quorum_grants_no_ha() {
+        let command = mend("a@pve!b", "/", "Sys.Console");
+        assert!(command.contains("--privs Sys.Audit,Sys.Console; pveum acl modify / "), "{command}");
+        assert!(command.ends_with("--propagate 0 --roles CapveHighAvailabilityMend"), "{command}");
+        assert!(!mend("a@pve!b", "/", "Sys.Audit").contains("Sys.Console"));
     }
 }

@@ -12,12 +12,16 @@ record() { printf '%s\t' "$@"; echo; }
 pveum() { record pveum "$@"; }
 pvesm() { record pvesm "$@"; }
 base64() { :; }
+cat() { [ "$1" = /etc/pve/storage.cfg ] && printf %s "$STORAGE_CFG"; }
+awk() { command -p awk "$@"; }
+grep() { command -p grep "$@"; }
 "#;
 
 /// Runs `script` against `world`. Whatever it grants goes to the world's first token.
 pub fn run_on_host(world: &mut World, script: &str) -> Result<()> {
     let shell = Command::new("/bin/sh")
         .env("PATH", "/nonexistent")
+        .env("STORAGE_CFG", storage_cfg(world))
         .arg("-ec")
         .arg(PROGRAMS.to_owned() + script)
         .output()?;
@@ -25,7 +29,8 @@ pub fn run_on_host(world: &mut World, script: &str) -> Result<()> {
 
     let commands = String::from_utf8(shell.stdout)?;
     let mut roles = BTreeMap::new();
-    for line in commands.lines() {
+    // A line without a tab is what the script says to a person.
+    for line in commands.lines().filter(|line| line.contains('\t')) {
         match line.split_terminator('\t').collect::<Vec<_>>()[..] {
             [] | ["pveum", "user" | "role", "add", ..] | ["pveum", "user", "token", "add", ..] => {}
             ["pveum", "role", "modify", role, "--privs", privileges] => drop(roles.insert(role, privileges)),
@@ -49,6 +54,25 @@ pub fn run_on_host(world: &mut World, script: &str) -> Result<()> {
                     &Vec::from_iter(content.split(',')),
                 ));
             }
+            [
+                "pvesm",
+                "add",
+                "dir",
+                name,
+                "--path",
+                path,
+                "--content",
+                content,
+                "--shared",
+                "1",
+                "--is_mountpoint",
+                mount,
+            ] => {
+                let is_mounted = world.storages.iter().any(|it| mount_point(it).as_deref() == Some(mount));
+                ensure!(is_mounted && path.starts_with(mount), "{path} is on no mounted storage: {line}");
+                let storage = Storage::shared(name, StorageKind::Dir, &Vec::from_iter(content.split(',')));
+                world.storages.push(Storage { path: Some(path.into()), ..storage });
+            }
             ["pvesm", "set", name, "--content", content] => {
                 let storage = world.storages.iter_mut().find(|storage| storage.name == name);
                 storage.context("no such storage")?.content = content.split(',').map(str::to_owned).collect();
@@ -57,6 +81,24 @@ pub fn run_on_host(world: &mut World, script: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The world's storages as `/etc/pve/storage.cfg` has them.
+fn storage_cfg(world: &World) -> String {
+    let section = |storage: &Storage| {
+        let kind = format!("{:?}", storage.kind).to_lowercase();
+        let mut text = format!("{kind}: {}\n", storage.name);
+        text.extend(mount_point(storage).map(|path| format!("\tpath {path}\n")));
+        text += &format!("\tcontent {}\n", storage.content.join(","));
+        text.extend((!storage.hosts.is_empty()).then(|| format!("\tnodes {}\n", storage.hosts.join(","))));
+        text + "\n"
+    };
+    world.storages.iter().map(section).collect()
+}
+
+fn mount_point(storage: &Storage) -> Option<String> {
+    matches!(storage.kind, StorageKind::Nfs | StorageKind::Cifs | StorageKind::Cephfs)
+        .then(|| storage.path.clone().unwrap_or_else(|| format!("/mnt/pve/{}", storage.name)))
 }
 
 /// `world` after `capve setup ARGUMENTS`, with a token that has what that grants and nothing else.

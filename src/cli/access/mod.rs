@@ -11,7 +11,7 @@ mod wanted;
 use url::Url;
 
 pub(crate) use self::{
-    plan::Plan,
+    plan::{NewStorage, Plan},
     session::{Session, Token},
     wanted::Wanted,
 };

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::proxmox::{AclEntry, privileges::Scope};
+use crate::proxmox::{
+    AclEntry,
+    privileges::{HIGH_AVAILABILITY_OPENS, Scope, file_storage_directory},
+};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
@@ -21,8 +24,27 @@ pub(crate) struct Plan {
 #[derive(Clone, Debug)]
 pub(crate) struct NewStorage {
     pub name: &'static str,
-    pub path: String,
     pub content: &'static str,
+    /// The network file system to put it on, where all hosts have one.
+    pub mount: Option<String>,
+    /// Proxmox has a storage of this name already.
+    pub exists: bool,
+}
+
+impl NewStorage {
+    pub fn path(&self) -> String {
+        file_storage_directory(self.mount.as_deref())
+    }
+
+    fn describe(&self) -> String {
+        let (name, path) = (self.name, self.path());
+        let place = match &self.mount {
+            _ if self.exists => return format!("no storage: {name} exists, and is left as it is"),
+            Some(_) => "which all hosts share, so that VMs can migrate",
+            None => "on each host, since no NFS, CIFS or CephFS storage serves them all",
+        };
+        format!("the storage {name} for seeds and images, in {path}, {place}")
+    }
 }
 
 /// A role, and the paths on which the user gets it.
@@ -33,6 +55,13 @@ pub(crate) struct RoleGrant {
     pub purpose: &'static str,
     pub privileges: &'static [&'static str],
     pub paths: Vec<String>,
+}
+
+impl RoleGrant {
+    /// What the role opens beyond its purpose, where a person must know that.
+    pub fn caution(&self) -> Option<&'static str> {
+        self.privileges.contains(&"Sys.Console").then_some(HIGH_AVAILABILITY_OPENS)
+    }
 }
 
 impl Plan {
@@ -64,9 +93,12 @@ impl Plan {
         };
         let mut lines = vec![format!("the user {}, with {roles} on {}", self.user, paths.join(", "))];
         lines.extend(self.pool.iter().map(|pool| format!("the resource pool {pool}, unless it exists")));
-        lines.extend(self.storage.iter().map(|NewStorage { name, path, .. }| {
-            format!("the storage {name} for seeds and images, in {path} on each host, unless it exists")
-        }));
+        lines.extend(
+            self.roles
+                .iter()
+                .filter_map(|role| Some(format!("the right to {}. {}", role.purpose, role.caution()?))),
+        );
+        lines.extend(self.storage.iter().map(NewStorage::describe));
         let token = format!("the API token {}", self.token_id());
         lines.push(if self.existing_tokens.contains(&self.token_name) {
             format!(

@@ -9,6 +9,7 @@ use super::{
     Plan, Wanted,
     certificate::{self, Pin},
     csi,
+    plan::NewStorage,
 };
 use crate::{
     cli::ask::{Stop, say},
@@ -98,7 +99,13 @@ impl Session {
     pub async fn plan(&self, wanted: &Wanted) -> Result<Plan, Stop> {
         // A Proxmox that cannot import images needs no rights and no content type for them.
         let no_images = wanted.no_images || self.version < Version::IMPORTS_SINCE;
-        self.with_existing_tokens(Wanted { no_images, ..wanted.clone() }.plan(self.version.major)).await
+        let mut plan = Wanted { no_images, ..wanted.clone() }.plan(self.version.major);
+        if let Some(storage) = &mut plan.storage {
+            let inventory = self.client.inventory().await?;
+            storage.exists = inventory.storages.iter().any(|row| row.name == storage.name);
+            storage.mount = self.client.shared_mount(&inventory).await?;
+        }
+        self.with_existing_tokens(plan).await
     }
 
     /// What [`Self::make_token`] would make for a cluster's Proxmox CSI plugin. It only reads.
@@ -164,12 +171,35 @@ impl Session {
         for (path, roles) in plan.roles_by_path(&client.acl().await?) {
             client.grant(&plan.user, path, &roles, Plan::propagates(path)).await?;
         }
-        if let Some(storage) = &plan.storage
-            && client.add_directory(storage.name, &storage.path, storage.content).await?
+        if let Some(storage) = plan.storage.as_ref().filter(|storage| !storage.exists)
+            && self.add_storage(storage).await?
         {
             self.await_storage(storage.name).await;
         }
         Ok(())
+    }
+
+    /// Says whether the storage is new. A share may be read-only, which shows only when the directory is made.
+    async fn add_storage(&self, storage: &NewStorage) -> Result<bool, Stop> {
+        let add = async |it: &NewStorage| {
+            self.client.add_directory(it.name, &it.path(), it.content, it.mount.as_deref()).await
+        };
+        let is_unwritable =
+            |message: &str| ["mkdir ", "unable to activate"].iter().any(|it| message.contains(it));
+        match add(storage).await {
+            Err(error) if storage.mount.is_some() && is_unwritable(&error.message) => {
+                let local = NewStorage { mount: None, ..storage.clone() };
+                say(format_args!(
+                    "{} cannot be used ({}), so the storage {} is in {} on each host.",
+                    storage.path(),
+                    error.message,
+                    local.name,
+                    local.path()
+                ));
+                Ok(add(&local).await?)
+            }
+            added => Ok(added?),
+        }
     }
 
     /// Waits until the inventory shows a new storage as usable, so that the doctor can run straight afterwards.

@@ -23,7 +23,7 @@ pub(crate) struct Wanted {
     /// Allow disks only on these storages [default: any]
     #[arg(long, value_delimiter = ',', value_parser = name)]
     pub storage: Vec<String>,
-    /// Keep seeds and images on this storage, where the token can then delete anything [default: a new one, "capve"]
+    /// Keep seeds and images on this storage, where the token can then delete anything [default: a new one, "capve", on shared space if there is some]
     #[arg(long, value_name = "STORAGE", value_parser = name)]
     pub file_storage: Option<String>,
     /// Allow only these bridges; write an SDN VNet as ZONE/VNET [default: any]
@@ -35,6 +35,9 @@ pub(crate) struct Wanted {
     /// Allow the managed load balancer, which is reloaded by a command in its guest
     #[arg(long)]
     pub load_balancer: bool,
+    /// Allow highAvailability. That takes Sys.Console on /, with which the token can start, stop and migrate any VM through HA
+    #[arg(long)]
+    pub high_availability: bool,
     /// Allow attaching these PCI resource mappings
     #[arg(long, value_name = "MAPPING", value_delimiter = ',', value_parser = name)]
     pub pci: Vec<String>,
@@ -56,6 +59,7 @@ impl Default for Wanted {
             bridge: Vec::new(),
             no_images: false,
             load_balancer: false,
+            high_availability: false,
             pci: Vec::new(),
             cpu_model: Vec::new(),
         }
@@ -71,6 +75,8 @@ impl Wanted {
             (Feature::PciDevices, !self.pci.is_empty()),
             (Feature::CustomCpus, !self.cpu_model.is_empty()),
             (Feature::Quorum, true),
+            (Feature::Migration, true),
+            (Feature::HighAvailability, self.high_availability),
         ]
         .into_iter()
         .filter_map(|(feature, wanted)| wanted.then_some(feature))
@@ -88,7 +94,8 @@ impl Wanted {
             pool: self.pool.clone(),
             storage: self.file_storage.is_none().then(|| NewStorage {
                 name: FILE_STORAGE,
-                path: format!("/var/lib/{FILE_STORAGE}"),
+                mount: None,
+                exists: false,
                 content: if self.no_images { "iso" } else { "iso,import" },
             }),
             roles: privileges::roles(major, &features).map(grant).collect(),

@@ -63,8 +63,8 @@ impl Choices<'_> {
             let (bridges, usual) = self.survey.bridge_names();
             cluster.network.bridge = Some(self.ask.choose("Bridge:", "--bridge", bridges, usual)?);
         }
-        // Left unnamed, each host uses its own storage with most room.
-        let storages = self.survey.disk_storages();
+        // Left unnamed, the controller chooses one for each host.
+        let storages: Vec<_> = self.survey.disk_storages().into_iter().map(|storage| storage.name).collect();
         if cluster.proxmox.storage.is_none() && !storages.is_empty() {
             cluster.proxmox.storage =
                 Some(self.ask.choose("Storage for disks:", "--storage", storages, Some(0))?);

@@ -83,7 +83,7 @@ pub(super) struct Flags {
 
     /// The storage for the VMs' disks [default: the VM template's, or the one with most room]
     #[arg(long, help_heading = "Proxmox", value_name = "NAME", value_parser = trimmed::<String>)]
-    storage: Option<String>,
+    pub storage: Option<String>,
     /// The storage for seeds and images [default: "capve", which is made with the token]
     #[arg(long, help_heading = "Proxmox", value_name = "NAME", value_parser = trimmed::<String>)]
     file_storage: Option<String>,

@@ -23,6 +23,8 @@ pub(super) struct Plan {
     /// For a cluster that exists, each setting that changes.
     pub differences: Vec<String>,
     pub addons: Vec<Addon>,
+    /// Where the disks go and why, unless a person has chosen that.
+    pub disk_choice: Option<String>,
 }
 
 pub(super) struct CsiPlan {
@@ -47,7 +49,7 @@ impl fmt::Display for Plan {
         let (verb, settings) = if self.old.is_some() {
             ("Change", self.differences.clone())
         } else {
-            ("Make", describe(cluster))
+            ("Make", describe(cluster, self.disk_choice.clone()))
         };
         let sections = [
             ("Install with clusterctl".to_owned(), self.missing.names()),
@@ -74,7 +76,7 @@ impl fmt::Display for Plan {
     }
 }
 
-fn describe(cluster: &Blueprint) -> Vec<String> {
+fn describe(cluster: &Blueprint, disk_choice: Option<String>) -> Vec<String> {
     let Blueprint { network, proxmox, .. } = cluster;
     let size = |group: &Group| {
         format!(
@@ -114,7 +116,9 @@ fn describe(cluster: &Blueprint) -> Vec<String> {
             "network: {}{vlan}; {addresses}{dns}",
             network.bridge.as_deref().unwrap_or("the VM template's bridge")
         ),
-        format!("disks: {}", proxmox.storage.as_deref().unwrap_or("on a storage that capve chooses")),
+        disk_choice.unwrap_or_else(|| {
+            format!("disks: {}", proxmox.storage.as_deref().unwrap_or("on a storage that capve chooses"))
+        }),
         match cluster.ssh_keys.len() {
             0 => "no SSH key, so no one can log in; --ssh-key adds one".into(),
             count => format!("SSH keys for root: {count}"),

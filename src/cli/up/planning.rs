@@ -60,7 +60,9 @@ impl Args {
         };
         let proxmox = access.credentials().and_then(|credentials| credentials.urls.first()?.host_str());
         let proxmox = proxmox.map(|host| format!(", and Proxmox is at {host}")).unwrap_or_default();
+        let chosen = new.blueprint.proxmox.storage.as_deref().filter(|_| self.flags.storage.is_none());
         Ok(Plan {
+            disk_choice: chosen.and_then(|name| survey.explain_disks(name)),
             places: format!("The management cluster is {management}{proxmox}."),
             addons: self.addons(old.as_ref(), &new).await?,
             missing: Missing::find(
@@ -165,10 +167,13 @@ pub(super) async fn is_feasible(
     let mut cluster = recipe.blueprint.clone();
     cluster.proxmox.credentials_secret = None;
     cluster.proxmox.resource_pool.take_if(|_| token.is_some());
-    let foreseen = doctor::Foreseen {
-        new_storage: token.and_then(|token| Some(token.storage.as_ref()?.name)),
-        is_running,
-    };
+    let storage = token.and_then(|token| token.storage.as_ref());
+    // The administrator may put seeds on any storage, and the token only on this one.
+    cluster.proxmox.file_storage = storage.map(|it| it.name.into()).or(cluster.proxmox.file_storage);
+    let new_storage = storage
+        .filter(|it| !it.exists)
+        .map(|it| doctor::NewStorage { name: it.name, is_shared: it.mount.is_some() });
+    let foreseen = doctor::Foreseen { new_storage, is_running };
     let report = doctor::examine_plan(credentials, &cluster.objects(), &foreseen).await?;
     if !report.findings.is_empty() {
         say(format_args!("\n{report}"));

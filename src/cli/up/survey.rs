@@ -1,6 +1,6 @@
 //! What Proxmox has to offer a new cluster: bridges, their subnets, and storages.
 
-use std::{cmp::Reverse, collections::BTreeMap, net::Ipv4Addr};
+use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use futures::{StreamExt, future::try_join_all, stream};
 use ipnet::Ipv4Net;
@@ -8,8 +8,10 @@ use ipnet::Ipv4Net;
 use super::values::Addresses;
 use crate::{
     blueprint::Blueprint,
+    datacenter::StorageFacts,
     doctor,
-    proxmox::{self, Bridge, Client, Host, Inventory},
+    proxmox::{self, Bridge, Client, Host, Inventory, StorageRow},
+    vm::placement::storage::{Purpose, Storages, explain_choice},
 };
 
 /// How many addresses are tried for the endpoint. They are tried at once, since a free one takes seconds to stay silent.
@@ -21,6 +23,7 @@ const LEFT_AT_THE_TOP: usize = 4;
 #[derive(Default)]
 pub(super) struct Survey {
     inventory: Inventory,
+    storage_facts: StorageFacts,
     /// Of each host that is online.
     bridges: BTreeMap<Host, Vec<Bridge>>,
     /// The endpoints of other clusters, which may be down just now.
@@ -36,7 +39,8 @@ impl Survey {
         let online = inventory.hosts.keys().filter(|host| inventory.is_online(host) && is_allowed(host));
         let bridges =
             online.map(async |host| proxmox::Result::Ok((host.clone(), client.bridges(host).await?)));
-        Ok(Self { bridges: try_join_all(bridges).await?.into_iter().collect(), inventory, taken })
+        let bridges = try_join_all(bridges).await?.into_iter().collect();
+        Ok(Self { bridges, storage_facts: StorageFacts::read(client).await?, inventory, taken })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -54,21 +58,28 @@ impl Survey {
         (common.iter().map(|bridge| bridge.name.clone()).collect(), usual)
     }
 
-    /// The storages for disks that every host has. Those meant for disks come before those that also take backups,
-    /// and then the roomiest.
-    pub fn disk_storages(&self) -> Vec<String> {
+    /// The storages for disks that every host has, in the order in which the controller would choose them.
+    pub fn disk_storages(&self) -> Vec<StorageRow> {
+        let Some(host) = self.bridges.keys().next() else { return Vec::new() };
         let serves = |host, name| {
             self.inventory.storage(host, name).is_some_and(|it| it.available && it.takes("images"))
         };
-        let of_first = self
-            .inventory
-            .storages
-            .iter()
-            .filter(|storage| self.bridges.keys().next() == Some(&storage.host));
-        let mut common: Vec<_> =
-            of_first.filter(|storage| self.bridges.keys().all(|host| serves(host, &storage.name))).collect();
-        common.sort_by_key(|storage| (storage.takes("backup"), Reverse(storage.free)));
-        common.into_iter().map(|storage| storage.name.clone()).collect()
+        let common = self.inventory.storages.iter();
+        let common = common.filter(|storage| self.bridges.keys().all(|host| serves(host, &storage.name)));
+        let mut rest = Inventory { storages: common.cloned().collect(), ..Inventory::default() };
+        let next_best = || {
+            let storages = Storages { inventory: &rest, facts: &self.storage_facts, host };
+            let best = storages.choose(Purpose::Disk, None).ok()?.clone();
+            rest.storages.retain(|storage| storage.name != best.name);
+            Some(best)
+        };
+        std::iter::from_fn(next_best).collect()
+    }
+
+    /// Why the disks go on the storage `name`, if that is the one that was proposed.
+    pub fn explain_disks(&self, name: &str) -> Option<String> {
+        let proposed = self.disk_storages().into_iter().next().filter(|storage| storage.name == name)?;
+        Some(explain_choice(&proposed, Purpose::Disk))
     }
 
     /// The hosts' own subnet and gateway on the cluster's bridge. A VLAN has others.
@@ -134,5 +145,39 @@ mod tests {
         assert_eq!(first(&cluster, machines).unwrap(), "192.0.2.239");
         cluster.network.vlan = Some(20);
         assert_eq!(first(&cluster, None), None);
+    }
+
+    #[test]
+    fn disks_are_proposed_as_the_controller_would_choose_among_what_all_hosts_have() {
+        let rows = [
+            ("local-lvm", false, "images", 900, &["a", "b"][..]),
+            ("nas", true, "images,backup", 9000, &["a", "b"]),
+            ("ceph", true, "images", 100, &["a", "b"]),
+            ("half", true, "images", 9000, &["a"]),
+        ];
+        let storages = rows.into_iter().flat_map(|(name, shared, content, gib, hosts)| {
+            hosts.iter().map(move |host| StorageRow {
+                name: name.into(),
+                host: Host::from(*host),
+                shared,
+                available: true,
+                content: content.split(',').map(Into::into).collect(),
+                free: Some(gib << 30),
+            })
+        });
+        let survey = Survey {
+            inventory: Inventory { storages: storages.collect(), ..Inventory::default() },
+            bridges: ["a", "b"].into_iter().map(|host| (Host::from(host), Vec::new())).collect(),
+            ..Survey::default()
+        };
+        assert_eq!(
+            Vec::from_iter(survey.disk_storages().into_iter().map(|it| it.name)),
+            ["ceph", "nas", "local-lvm"]
+        );
+        assert_eq!(
+            survey.explain_disks("ceph").unwrap(),
+            "disks on ceph, which is shared and meant for disks"
+        );
+        assert_eq!(survey.explain_disks("nas"), None);
     }
 }

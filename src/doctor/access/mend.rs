@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::proxmox::{
     Inventory, Version,
-    privileges::{FILE_STORAGE, Role, Scope, define, quote},
+    privileges::{FILE_STORAGE, Role, Scope, define, file_storage_directory, quote},
 };
 
 /// The token that `capve setup` makes unless it is told otherwise.
@@ -24,8 +24,13 @@ pub fn grant(token: &str, path: &str, roles: &[&Role]) -> String {
 }
 
 /// What must come before a grant on the storage for seeds and images, so that placement will choose that storage.
-/// `is_known` says that it exists although the token may not see it.
-pub fn prepare_file_storage(inventory: &Inventory, version: Version, is_known: bool) -> Option<String> {
+/// `is_known` says that it exists although the token may not see it. A new one goes under `mount`, if there is one.
+pub fn prepare_file_storage(
+    inventory: &Inventory,
+    version: Version,
+    is_known: bool,
+    mount: Option<&str>,
+) -> Option<String> {
     let wanted: &[&str] = if version < Version::IMPORTS_SINCE { &["iso"] } else { &["iso", "import"] };
     match inventory.storages.iter().find(|storage| storage.name == FILE_STORAGE) {
         Some(storage) if wanted.iter().all(|content| storage.takes(content)) => None,
@@ -36,8 +41,11 @@ pub fn prepare_file_storage(inventory: &Inventory, version: Version, is_known: b
         }
         None if is_known => None,
         None => {
-            let content = wanted.join(",");
-            Some(format!("pvesm add dir {FILE_STORAGE} --path /var/lib/{FILE_STORAGE} --content {content}"))
+            let (path, content) = (quote(&file_storage_directory(mount)), wanted.join(","));
+            let shared = mount
+                .map(|mount| format!(" --shared 1 --is_mountpoint {}", quote(mount)))
+                .unwrap_or_default();
+            Some(format!("pvesm add dir {FILE_STORAGE} --path {path} --content {content}{shared}"))
         }
     }
 }
@@ -52,6 +60,9 @@ pub fn set_up(token: &str, version: Version, host: &str, needs: &[(&Role, &str)]
         match role.scope {
             Scope::OurVms if role.privileges.contains(&"VM.GuestAgent.Unrestricted") => {
                 flags.insert(" --load-balancer".to_owned())
+            }
+            Scope::Datacenter if role.privileges.contains(&"Sys.Console") => {
+                flags.insert(" --high-availability".to_owned())
             }
             Scope::Mappings => flags.insert(format!(" --pci {}", quote(name))),
             Scope::CpuModels => flags.insert(format!(" --cpu-model {}", quote(name))),

@@ -6,7 +6,7 @@
 mod mend;
 mod shortfall;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::{Check::Privileges, Finding, manifest::Cluster};
 use crate::{
@@ -27,6 +27,8 @@ pub struct Access<'a> {
     noted: HashSet<(&'static str, Vec<String>)>,
     /// The failures of machines that name no resource pool, although the token is confined to one.
     outside_pool: Vec<Finding>,
+    /// For each group of VMs that could migrate, the paths of which one should allow that.
+    migratable: BTreeSet<Vec<String>>,
 }
 
 struct Need {
@@ -46,6 +48,7 @@ impl<'a> Access<'a> {
             needs: Vec::new(),
             noted: HashSet::new(),
             outside_pool: Vec::new(),
+            migratable: BTreeSet::new(),
         };
         access.need_on(Scope::AllVms, &[], vec![Scope::AllVms.root().into()]);
         // A template with an entry of its own inherits nothing, and without VM.Audit it cannot be found.
@@ -70,9 +73,22 @@ impl<'a> Access<'a> {
             );
             self.outside_pool.push(Finding::failed(Privileges, State::new(Reason::PermissionDenied, detail)));
         }
-        let pool = pool.or(only_pool.as_deref());
-        let paths = pool.map(|pool| format!("/pool/{pool}")).into_iter().chain([Scope::OurVms.root().into()]);
-        self.need_on(Scope::OurVms, features, paths.collect());
+        self.need_on(Scope::OurVms, features, self.vm_paths(pool));
+    }
+
+    pub fn need_high_availability(&mut self) {
+        self.need_on(Scope::Datacenter, &[Feature::HighAvailability], vec![Scope::Datacenter.root().into()]);
+    }
+
+    /// Notes that VMs in `pool` could migrate. Tokens from earlier releases may not do that, and work all the same.
+    pub fn want_migration(&mut self, pool: Option<&str>) {
+        self.migratable.insert(self.vm_paths(pool));
+    }
+
+    /// The paths whose privileges reach a VM in `pool`, the narrowest first.
+    fn vm_paths(&self, pool: Option<&str>) -> Vec<String> {
+        let pool = pool.or(self.only_pool()).map(|pool| format!("/pool/{pool}"));
+        pool.into_iter().chain([Scope::OurVms.root().into()]).collect()
     }
 
     /// For a host that shows no disk storage: checks the storage that the token was granted, or else all storages.
@@ -83,13 +99,20 @@ impl<'a> Access<'a> {
     }
 
     /// For seeds and images whose storage the spec does not name. Placement cannot see a storage without
-    /// `Datastore.Audit`, so it may have `chosen` none, or passed over the one that `capve setup` made.
+    /// `Datastore.Audit`, so it may have `chosen` none, or passed over the one that `capve setup` made. It also passes
+    /// over that one if the token lacks another privilege there, even for a storage that is no better.
     pub fn need_file_storage(&mut self, chosen: Option<&str>) {
         let dedicated = file_storage_path();
-        let is_hidden = self.listed.paths().any(|path| path == dedicated)
-            && !self.listed.grants(&dedicated, "Datastore.Audit");
+        let is_granted = |storage: &str| {
+            let roles =
+                privileges::roles(self.version.major, &[]).filter(|role| role.scope == Scope::FileStorage);
+            roles.flat_map(|role| role.privileges).all(|name| self.listed.grants_on_storage(storage, name))
+        };
+        let is_passed_over = self.listed.paths().any(|path| path == dedicated)
+            && (!self.listed.grants(&dedicated, "Datastore.Audit")
+                || !(is_granted(FILE_STORAGE) || chosen.is_some_and(is_granted)));
         let paths = match chosen {
-            _ if is_hidden => vec![dedicated.clone()],
+            _ if is_passed_over => vec![dedicated.clone()],
             Some(name) => vec![format!("{}/{name}", Scope::FileStorage.root())],
             None => self.anywhere_in(Scope::FileStorage),
         };

@@ -8,15 +8,15 @@ use crate::{
     doctor::{Check::Privileges, Finding},
     proxmox::{
         Inventory, Permissions, Result,
-        privileges::{self, Denial, Feature, Role, Scope},
+        privileges::{self, Denial, Feature, HIGH_AVAILABILITY_OPENS, Role, Scope},
     },
 };
 
 /// A token that lacks more roles than this was not made for capve, and is better replaced than mended.
 const MAX_MENDED_ROLES: usize = 3;
 
-const FEATURES: [Feature; 4] =
-    [Feature::Images, Feature::LoadBalancer, Feature::PciDevices, Feature::CustomCpus];
+const FEATURES: [Feature; 5] =
+    [Feature::Migration, Feature::Images, Feature::LoadBalancer, Feature::PciDevices, Feature::CustomCpus];
 
 pub struct Shortfall {
     pub findings: Vec<Finding>,
@@ -57,11 +57,19 @@ impl Access<'_> {
         if roles.len() > MAX_MENDED_ROLES {
             return Ok(Shortfall { findings: vec![self.replacement(lacking.len(), host)], lacking });
         }
-        let mut findings: Vec<_> = gaps.iter().map(|gap| self.denial(gap, &held, inventory)).collect();
+        let mount = match gaps.iter().any(|gap| gap.roles[0].scope == Scope::FileStorage) {
+            true => self.client.shared_mount(inventory).await?,
+            false => None,
+        };
+        let mut findings: Vec<_> =
+            gaps.iter().map(|gap| self.denial(gap, &held, inventory, mount.as_deref())).collect();
         if findings.is_empty() && self.outside_pool.is_empty() {
             findings.push(Finding::ok(Privileges, "the token has all that is needed"));
         }
-        findings.extend(self.quorum(&held).filter(|_| inventory.hosts.len() > 1));
+        // The role for HA includes that for the quorum.
+        let is_root_mended = gaps.iter().any(|gap| gap.path == Scope::Datacenter.root());
+        findings.extend(self.quorum(&held).filter(|_| inventory.hosts.len() > 1 && !is_root_mended));
+        findings.extend(self.migratable.iter().filter_map(|paths| self.migration(paths, &held)));
         findings.extend(self.outside_pool);
         Ok(Shortfall { findings, lacking })
     }
@@ -90,33 +98,47 @@ impl Access<'_> {
         gaps
     }
 
-    fn denial(&self, gap: &Gap, held: &Held, inventory: &Inventory) -> Finding {
+    /// `mount` is the shared space for a new storage of seeds.
+    fn denial(&self, gap: &Gap, held: &Held, inventory: &Inventory, mount: Option<&str>) -> Finding {
         let Gap { path, roles, privileges } = gap;
         let denial = self.denial_of(roles[0], path, &Vec::from_iter(privileges.iter().copied()).join(","));
         let command = if roles[0].scope == Scope::Templates && path.starts_with("/vms/") {
             // A template needs nothing that its path inherits, and the controller's condition gives this command.
             denial.mend()
         } else {
-            // An entry in Proxmox's access list hides what its path inherited, so those roles are granted again.
-            let is_inherited = |role: &&'static Role| {
-                let is_held = |name: &&str| held.grants(path, name) && held.grants(parent(path), name);
-                path.starts_with(role.scope.root())
-                    && role.scope != Scope::Datacenter
-                    && role.privileges.iter().all(is_held)
-            };
-            let mut all = roles.clone();
-            for role in privileges::roles(self.version.major, &FEATURES).filter(is_inherited) {
-                if !all.contains(&role) {
-                    all.push(role);
-                }
-            }
+            let all = self.with_inherited(roles, path, held);
             let is_known = self.listed.paths().any(|listed| listed == *path);
             let prepare = (*path == file_storage_path() && roles[0].scope == Scope::FileStorage)
-                .then(|| mend::prepare_file_storage(inventory, self.version, is_known));
+                .then(|| mend::prepare_file_storage(inventory, self.version, is_known, mount));
             Vec::from_iter(prepare.flatten().into_iter().chain([mend::grant(&denial.token, path, &all)]))
                 .join("; ")
         };
-        Finding::failed(Privileges, State::new(Reason::PermissionDenied, denial.problem())).mended_by(command)
+        let mut problem = denial.problem();
+        problem.extend(privileges.contains("Sys.Console").then(|| format!(". {HIGH_AVAILABILITY_OPENS}")));
+        Finding::failed(Privileges, State::new(Reason::PermissionDenied, problem)).mended_by(command)
+    }
+
+    /// `roles`, and those that `path` has only by inheritance, which an entry in Proxmox's access list would hide.
+    fn with_inherited(&self, roles: &[&'static Role], path: &str, held: &Held) -> Vec<&'static Role> {
+        let is_inherited = |role: &&'static Role| {
+            let is_held = |name: &&str| held.grants(path, name) && held.grants(parent(path), name);
+            path.starts_with(role.scope.root())
+                && role.scope != Scope::Datacenter
+                && role.privileges.iter().all(is_held)
+        };
+        let inherited = privileges::roles(self.version.major, &FEATURES).filter(is_inherited);
+        roles.iter().copied().chain(inherited.filter(|role| !roles.contains(role))).collect()
+    }
+
+    /// Warns if the token may migrate VMs on none of `paths`.
+    fn migration(&self, paths: &[String], held: &Held) -> Option<Finding> {
+        const MIGRATE: &str = "VM.Migrate";
+        let path = paths.first().filter(|_| !paths.iter().any(|path| held.grants(path, MIGRATE)))?;
+        let mut roles = privileges::roles(self.version.major, &[Feature::Migration]);
+        let role = roles.find(|role| role.privileges.contains(&MIGRATE))?;
+        let denial = self.denial_of(role, path, MIGRATE);
+        let command = mend::grant(&denial.token, path, &self.with_inherited(&[role], path, held));
+        Some(Finding::warning(Privileges, denial.problem()).mended_by(command))
     }
 
     fn replacement(&self, lacking: usize, host: &str) -> Finding {

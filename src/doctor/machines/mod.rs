@@ -3,30 +3,29 @@
 //! Each group is first tried alone on every host. Then its replicas are placed one by one, on top of those of
 //! the groups before it.
 
-use std::collections::{BTreeSet, HashMap};
+mod needs;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
     Check, Finding,
     access::Access,
     bridges::{Attachment, Bridges},
-    hosts::{check_failure_domains, check_names, check_refusals, check_seed_routes},
+    firewall::Firewalls,
+    hosts::{check_cordons, check_failure_domains, check_names, check_refusals, check_seed_routes},
     manifest::{Cluster, Group},
     models, sizes,
 };
 use crate::{
     api::{Reason, State},
     datacenter::{self, Devices, Reservations, StorageFacts, Vm},
-    proxmox::{
-        Client, Host, Inventory, PciMapping, Result, Version, VmConfig, VmRef,
-        privileges::{Advice, Feature, Scope},
-    },
+    proxmox::{Client, Host, Inventory, PciMapping, Result, Version, VmConfig, VmRef, privileges::Advice},
     vm::{
-        Desired,
+        Desired, Node,
         placement::{
             self, Placement, Resources,
             storage::{Purpose, Storages},
         },
-        record::Origin,
         spec::{desired::Identity, source::Source},
     },
 };
@@ -34,9 +33,6 @@ use crate::{
 /// How many machines the dry run places in all. Each placement counts those before it, so without a limit the time
 /// would grow with the square of the manifests.
 const MAX_PLACED: u64 = 2000;
-
-/// The first version in which a custom CPU model takes a privilege.
-const CPU_MODELS_GUARDED_SINCE: Version = Version { major: 9, minor: 2 };
 
 /// Without one of these, placement cannot see a template, a storage or a mapping that is there.
 const TO_SEE: &[&str] = &["VM.Audit", "Datastore.Audit", "Mapping.Use"];
@@ -54,6 +50,7 @@ pub struct Examiner<'a, 'b> {
     seed_targets: BTreeSet<(Host, String)>,
     // What Proxmox has answered, so that nothing is asked again for each group.
     bridges: Bridges,
+    firewalls: Firewalls,
     cpu_types: HashMap<String, Option<Finding>>,
     vms: HashMap<VmRef, Option<Vm>>,
     missing_pools: HashMap<String, Option<Advice>>,
@@ -96,6 +93,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
             is_cut_short: false,
             seed_targets: BTreeSet::new(),
             bridges: Bridges::default(),
+            firewalls: Firewalls::default(),
             cpu_types: HashMap::new(),
             vms: HashMap::new(),
             missing_pools: HashMap::new(),
@@ -106,9 +104,16 @@ impl<'a, 'b> Examiner<'a, 'b> {
 
     pub async fn examine(&mut self, cluster: &Cluster) -> Result<Vec<Finding>> {
         let domains = check_failure_domains(self.inventory, &cluster.spec);
-        let mut findings: Vec<_> = domains.into_iter().map(|finding| finding.about(&cluster.name)).collect();
+        let hosts = domains.into_iter().chain(check_cordons(self.inventory, &cluster.spec));
+        let mut findings: Vec<_> = hosts.map(|finding| finding.about(&cluster.name)).collect();
         for group in &cluster.groups {
-            let identity = Identity { name: "any".into(), group: group.name.clone(), ..Identity::default() };
+            let identity = Identity {
+                name: "any".into(),
+                group: group.name.clone(),
+                node: if group.is_load_balancer { Node::Never } else { Node::Awaited },
+                is_control_plane: group.is_control_plane,
+                ..Identity::default()
+            };
             let found = match Desired::new(identity, &group.spec, &cluster.spec) {
                 Ok(desired) => self.examine_group(cluster, group, desired).await?,
                 Err(state) => vec![Finding::failed(Check::Machine, state)],
@@ -135,6 +140,8 @@ impl<'a, 'b> Examiner<'a, 'b> {
         self.note_needs(group, &case.desired);
         let mut findings = Vec::from_iter(self.missing_pool(&case.desired).await?);
         findings.extend(self.check_hardware(group, &case).await?);
+        let missing_group = self.firewalls.missing_group(self.client, &case.desired).await?;
+        findings.extend(missing_group.clone());
         if matches!(case.desired.source, Source::Image(_)) && self.version < Version::IMPORTS_SINCE {
             let detail = format!(
                 "source.image needs Proxmox {}: upgrade, or use source.template",
@@ -162,6 +169,12 @@ impl<'a, 'b> Examiner<'a, 'b> {
             let seed_storage = self.choose(host, Purpose::Seed, named);
             self.seed_targets.extend(seed_storage.map(|storage| (host.clone(), storage)));
             let template = self.note_origin(&case, placement);
+            // A group that is missing admits nothing, which the review would only repeat.
+            if missing_group.is_none() {
+                let review =
+                    self.firewalls.review(self.client, group, &case.desired, &placement.origin, &template);
+                findings.extend(review.await?);
+            }
             let attachment = Attachment::new(&case.desired, &template, host);
             self.bridges.look_up(self.client, self.access, &attachment).await?;
             attachments.push(attachment);
@@ -171,6 +184,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
         if !findings.iter().any(Finding::is_failure) {
             let hosts: Vec<_> = placements.iter().map(|placement| placement.host.as_str()).collect();
             findings.push(Finding::ok(Check::Machine, format!("can be made on {}", hosts.join(", "))));
+            findings.extend(storage_choices(&placements));
         }
         findings.extend(unfit.into_iter().chain(self.fit_all(group, &case)));
         Ok(findings)
@@ -229,78 +243,9 @@ impl<'a, 'b> Examiner<'a, 'b> {
         Ok(found)
     }
 
-    /// Notes the privileges that the spec needs on any host. Lacking them may be why placement fails.
-    fn note_needs(&mut self, group: &Group, desired: &Desired) {
-        let image = match &desired.source {
-            Source::Image(image) => Some(image),
-            Source::Template(..) => None,
-        };
-        let wanted = [(Feature::Images, image.is_some()), (Feature::LoadBalancer, group.is_load_balancer)];
-        let features: Vec<_> =
-            wanted.into_iter().filter_map(|(feature, wanted)| wanted.then_some(feature)).collect();
-        self.access.need_for_vms(&features, desired.resource_pool.as_deref());
-        for device in &desired.hardware.devices {
-            self.access.need(Scope::Mappings, &[Feature::PciDevices], device.mapping.as_str());
-        }
-        self.note_cpu(desired.hardware.cpu_model.as_deref());
-        let data_disks = desired.hardware.data_disks.iter().map(|disk| &disk.storage);
-        for name in data_disks.chain([&desired.hardware.storage]).flatten() {
-            self.access.need(Scope::DiskStorage, &[], name);
-        }
-        for host in self.hosts(desired) {
-            self.access.need(Scope::Hosts, &features, host.as_str());
-            let image = image.map(|image| (Purpose::Image, &image.storage));
-            for (purpose, named) in image.into_iter().chain([(Purpose::Seed, &desired.seed_storage)]) {
-                match named {
-                    Some(name) => self.access.need(Scope::FileStorage, &[], name),
-                    None => {
-                        let chosen = self.choose(host, purpose, None);
-                        self.access.need_file_storage(chosen.as_deref());
-                    }
-                }
-            }
-            if desired.hardware.storage.is_none() && self.choose(host, Purpose::Disk, None).is_none() {
-                self.access.need_unseen_disk_storage();
-            }
-        }
-    }
-
     fn choose(&self, host: &Host, purpose: Purpose, named: Option<&str>) -> Option<String> {
         let storages = Storages { inventory: self.inventory, facts: &self.storage_facts, host };
         Some(storages.choose(purpose, named).ok()?.name.clone())
-    }
-
-    fn note_cpu(&mut self, model: Option<&str>) {
-        let custom = model.and_then(|model| model.strip_prefix("custom-"));
-        if let Some(name) = custom.filter(|_| self.version >= CPU_MODELS_GUARDED_SINCE) {
-            self.access.need(Scope::CpuModels, &[Feature::CustomCpus], name);
-        }
-    }
-
-    /// Notes the privileges that a placement calls for, and returns the config that the VM starts with.
-    fn note_origin(&mut self, case: &Case, placement: &Placement) -> VmConfig {
-        let at = match &placement.origin {
-            Origin::Template(at) => at,
-            Origin::Image { storage, .. } => {
-                self.access.need(Scope::DiskStorage, &[], storage);
-                return VmConfig::default();
-            }
-        };
-        self.access.need(Scope::Templates, &[], &at.vmid.to_string());
-        let config =
-            case.templates.iter().find(|vm| vm.at == *at).map(|vm| vm.config.clone()).unwrap_or_default();
-        self.note_cpu(config.properties("cpu").main("cputype"));
-        if let Some(volume) = config.root_disk().and_then(|disk| disk.volume()) {
-            let named = case.desired.hardware.storage.as_deref();
-            self.access.need(Scope::DiskStorage, &[], named.unwrap_or(volume.storage()));
-            // For another host's local storage, the clone is made beside the template and then moved.
-            let is_local =
-                |name| self.inventory.storage(&placement.host, name).is_some_and(|row| !row.shared);
-            if at.host != placement.host && named.is_some_and(is_local) {
-                self.access.need(Scope::DiskStorage, &[], volume.storage());
-            }
-        }
-        config
     }
 
     fn hosts(&self, desired: &Desired) -> Vec<&'a Host> {
@@ -319,7 +264,11 @@ impl<'a, 'b> Examiner<'a, 'b> {
 
     /// Warns of hosts that cannot take the machine. The controller skips those silently while another can.
     fn unfit_hosts(&self, case: &Case) -> Vec<Finding> {
-        let hosts = self.hosts(&case.desired).into_iter();
+        // A host in maintenance has a remark of its own.
+        let is_open = |host: &&Host| {
+            !case.desired.hosts.is_cordoned(host) && !self.inventory.hosts[*host].in_maintenance
+        };
+        let hosts = self.hosts(&case.desired).into_iter().filter(is_open);
         let refusals =
             check_refusals(hosts.filter_map(|host| Some((host, self.place_on(case, host).err()?))));
         let refusals = refusals.map(|finding| finding.unless_lacking(TO_SEE));
@@ -354,4 +303,19 @@ impl<'a, 'b> Examiner<'a, 'b> {
         self.is_cut_short |= replicas < group.replicas;
         (replicas > 0).then(|| Finding::ok(Check::Capacity, format!("there is room for {replicas}")))
     }
+}
+
+/// The storages that no field names, and why they would be chosen. Hosts are named only where they differ.
+fn storage_choices(placements: &[Placement]) -> Vec<Finding> {
+    let mut hosts_by_choice = BTreeMap::<_, Vec<_>>::new();
+    for Placement { host, storage_choices, .. } in placements {
+        for choice in storage_choices {
+            hosts_by_choice.entry(choice).or_default().push(host.as_str());
+        }
+    }
+    let finding = |(choice, hosts): (&String, Vec<&str>)| match hosts.len() == placements.len() {
+        true => Finding::ok(Check::Storage, choice),
+        false => Finding::ok(Check::Storage, format!("{choice} (on {})", hosts.join(", "))),
+    };
+    hosts_by_choice.into_iter().map(finding).collect()
 }

@@ -105,6 +105,7 @@ impl Reader<'_> {
                 spec,
                 replicas: machines["replicas"].as_u64().unwrap_or(1),
                 is_load_balancer: false,
+                is_control_plane: key == control_plane.1,
                 kubeadm: Some(Kubeadm { is_control_plane: key == control_plane.1, ..Kubeadm::default() }),
             }));
         }
@@ -121,6 +122,7 @@ impl Reader<'_> {
             spec: load_balancer::machine_spec(settings),
             replicas: 1,
             is_load_balancer: true,
+            is_control_plane: false,
             kubeadm: None,
         }));
         cluster
@@ -176,6 +178,8 @@ impl Reader<'_> {
             spec: self.decode_object(id, machine_spec(&objects[id])?)?,
             replicas: replicas.reduce(u64::saturating_add).unwrap_or(1),
             is_load_balancer: false,
+            is_control_plane: users()
+                .any(|user| user["kind"].as_str().is_some_and(|kind| kind.ends_with("ControlPlane"))),
             kubeadm: users().filter_map(Kubeadm::of).max_by_key(|kubeadm| kubeadm.is_control_plane),
         })
     }

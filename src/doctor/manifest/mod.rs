@@ -34,6 +34,7 @@ pub struct Group {
     pub spec: PveMachineSpec,
     pub replicas: u64,
     pub is_load_balancer: bool,
+    pub(crate) is_control_plane: bool,
     /// `None` for another bootstrap provider, or where the manifests do not say.
     pub kubeadm: Option<Kubeadm>,
 }

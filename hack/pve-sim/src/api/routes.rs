@@ -221,7 +221,7 @@ fn storage_routes() -> Vec<Route> {
             .unprotected(),
         route("POST /storage", DEFINE, Now(storage_config::create))
             .taking([string("storage").required(), choice("type", KINDS).required(), boolean("shared")])
-            .taking(["content", "nodes", "path"].map(string)),
+            .taking(["content", "is_mountpoint", "nodes", "path"].map(string)),
         route("DELETE /storage/{storage}", DEFINE, Now(storage_config::delete)),
         route("GET /nodes/{node}/storage", Nothing, Now(storage::list))
             .taking(["content", "storage", "target"].map(string))
