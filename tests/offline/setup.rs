@@ -17,9 +17,9 @@ pub struct Proxmox {
 }
 
 /// Standard output if the command succeeded, and standard error either way.
-struct Run {
-    output: Option<String>,
-    said: String,
+pub struct Run {
+    pub output: Option<String>,
+    pub said: String,
 }
 
 impl Proxmox {
@@ -43,7 +43,7 @@ impl Proxmox {
             .await
     }
 
-    async fn apply(&self, flags: &str) -> Run {
+    pub async fn apply(&self, flags: &str) -> Run {
         self.apply_with(flags, &[PASSWORD], "").await
     }
 }
@@ -92,7 +92,7 @@ fn assert_as_scripted(sim: &Sim, flags: &str) {
 #[tokio::test]
 async fn the_token_has_the_grants_of_the_script_and_passes_the_doctor() {
     let narrow = "--pool new --template 9000 --storage shared,local-lvm --file-storage shared --bridge vmbr0 \
-        --load-balancer --pci gpu --cpu-model fast";
+        --load-balancer --high-availability --pci gpu --cpu-model fast";
     for version in [Version::V8, Version::V9] {
         for flags in ["", narrow] {
             let proxmox = Proxmox::start(World::homelab(version)).await;
@@ -107,6 +107,26 @@ async fn the_token_has_the_grants_of_the_script_and_passes_the_doctor() {
             assert!(!run.said.contains(variables["PROXMOX_SECRET"]));
             let made = |what: &str| proxmox.changes().contains(&what.to_owned());
             assert_eq!((made("POST /pools"), made("POST /storage")), (flags == narrow, flags != narrow));
+        }
+    }
+}
+
+#[tokio::test]
+async fn ha_is_granted_only_on_request_and_with_a_word_on_what_it_opens() {
+    for (flags, is_granted) in [("", false), ("--high-availability", true)] {
+        let proxmox = Proxmox::start(World::homelab(Version::V9)).await;
+        let (run, script) = (proxmox.apply(flags).await, capve(&format!("setup {flags}"), &[], "").await);
+        for said in [&run.said, &script.output.unwrap()] {
+            assert_eq!(said.contains("start, stop and migrate any VM"), is_granted, "{said}");
+        }
+        for (path, privilege, expected) in [
+            ("/vms/1234", "VM.Migrate", true),
+            ("/", "Sys.Audit", true),
+            ("/", "Sys.Console", is_granted),
+            ("/nodes/pve1", "Sys.Console", false),
+        ] {
+            let held = client(&run).permissions(Some(path)).await.unwrap();
+            assert_eq!(held.grants(path, privilege), expected, "{flags}: {privilege} on {path}");
         }
     }
 }

@@ -24,7 +24,7 @@ async fn cluster(reason: &str) -> Management {
 }
 
 /// Reads up to the first line that has `words`, and gives all that it has read.
-async fn read_until(lines: &mut Lines<BufReader<impl AsyncRead + Unpin>>, words: &str) -> String {
+pub async fn read_until(lines: &mut Lines<BufReader<impl AsyncRead + Unpin>>, words: &str) -> String {
     let mut read = String::new();
     while !read.contains(words) {
         let line = timeout(Duration::from_secs(60), lines.next_line()).await.ok().and_then(Result::unwrap);

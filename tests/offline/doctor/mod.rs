@@ -1,6 +1,8 @@
 //! `capve setup` and `capve doctor`, as commands, against pve-sim with privileges enforced.
 
+mod firewall;
 mod hardware;
+mod mobility;
 mod privileges;
 mod variables;
 
@@ -51,6 +53,12 @@ impl Proxmox {
     /// The findings of one status, for some manifests or for none.
     async fn findings(&self, status: &str, manifests: &[Value]) -> Vec<Value> {
         self.findings_with(status, &[], manifests).await
+    }
+
+    /// The messages of one check's findings of one status.
+    async fn messages(&self, status: &str, check: &str, manifests: &[Value]) -> Vec<String> {
+        let findings = self.findings(status, manifests).await;
+        findings.iter().filter(|it| it["check"] == check).map(|it| text(it, "message").to_owned()).collect()
     }
 
     async fn findings_with(

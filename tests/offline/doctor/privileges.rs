@@ -20,7 +20,8 @@ async fn every_privilege_is_missed(mut world: World, setup: &[&str], manifests: 
 
     let privileges: BTreeSet<_> = world.tokens[0].acl.values().flatten().collect();
     assert!(privileges.len() > 15);
-    for privilege in privileges {
+    // Tokens from earlier releases lack VM.Migrate, so that is only a warning.
+    for privilege in privileges.into_iter().filter(|name| *name != "VM.Migrate") {
         let mut world = world.clone();
         world.tokens[0].acl.values_mut().for_each(|granted| granted.retain(|name| name != privilege));
         let denials = failures(&world, manifests).await;
@@ -53,6 +54,13 @@ async fn each_privilege_is_missed_on_8() {
 #[tokio::test]
 async fn each_privilege_is_missed_on_9() {
     every_privilege_is_missed(World::homelab(Version::V9), &[], &[]).await;
+}
+
+#[tokio::test]
+async fn each_privilege_is_missed_where_our_storage_is_local_beside_a_shared_one() {
+    let mut world = World::homelab(Version::V9);
+    world.storages.push(Storage::local("capve", StorageKind::Dir, &["iso", "import"]));
+    every_privilege_is_missed(world, &[], &[]).await;
 }
 
 #[tokio::test]
@@ -137,6 +145,7 @@ async fn the_right_to_delete_files_is_granted_only_on_a_storage_of_our_own() {
     run_on_host(&mut world, text(&failed[0], "mend")).unwrap();
     assert_eq!(failures(&world, &[]).await, [] as [Value; 0]);
     assert_eq!(paths_with(&world, "Datastore.Allocate"), ["/storage/capve"]);
+    assert!(world.storages.iter().any(|storage| storage.name == "capve" && storage.shared));
 }
 
 #[tokio::test]
@@ -159,9 +168,10 @@ async fn a_mend_hides_nothing_that_was_inherited() {
     let failed = failures(&world, &[]).await;
     run_on_host(&mut world, text(&failed[0], "mend")).unwrap();
     assert_eq!(failures(&world, &[]).await, [] as [Value; 0]);
+    assert_eq!(paths_with(&world, "VM.Migrate"), ["/", "/vms"]);
 }
 
-fn paths_with<'a>(world: &'a World, privilege: &str) -> Vec<&'a str> {
+pub(super) fn paths_with<'a>(world: &'a World, privilege: &str) -> Vec<&'a str> {
     let entries =
         world.tokens[0].acl.iter().filter(|(_, granted)| granted.iter().any(|name| name == privilege));
     entries.map(|(path, _)| path.as_str()).collect()
