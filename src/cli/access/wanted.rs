@@ -92,7 +92,7 @@ impl Wanted {
             user: self.user.clone(),
             comment: "Cluster API",
             pool: self.pool.clone(),
-            storage: self.file_storage.is_none().then(|| NewStorage {
+            storage: self.file_storage.is_none().then_some(NewStorage {
                 name: FILE_STORAGE,
                 mount: None,
                 exists: false,
