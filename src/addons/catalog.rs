@@ -162,8 +162,9 @@ mod tests {
     #[test]
     fn the_manual_has_each_pinned_version() {
         let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/up.md")).unwrap();
+        let pattern = regex::Regex::new(r"[0-9]+\.[0-9]+\.[0-9]+").unwrap();
         for pinned in [FLANNEL, CILIUM_CLI, CILIUM_VERSION, ADDRESS_CONTROLLER, CSI_PLUGIN] {
-            let version = regex::Regex::new(r"[0-9]+\.[0-9]+\.[0-9]+").unwrap().find(pinned).unwrap();
+            let version = pattern.find(pinned).unwrap();
             assert!(manual.contains(version.as_str()), "{pinned}");
         }
     }

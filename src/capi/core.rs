@@ -45,10 +45,18 @@ pub struct ClusterNetwork {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ClusterStatus {
+    pub failure_domains: Vec<ClusterDomain>,
     pub initialization: ClusterInitialization,
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterDomain {
+    pub name: String,
+    pub control_plane: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -14,6 +14,8 @@ const COMMENT: &str = "Managed by Cluster API";
 pub(crate) struct HaState {
     pub has_rules: bool,
     pub is_resource: bool,
+    /// The resource is active and, on Proxmox 8, is in a group.
+    pub is_managed: bool,
     /// The hosts of the group or rule that was asked for by name, if it exists.
     pub hosts: Option<BTreeSet<Host>>,
     /// Another rule holds the VM to hosts, and Proxmox allows only one.
@@ -22,20 +24,35 @@ pub(crate) struct HaState {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum HaChange {
-    AddResource { vmid: Vmid, group: Option<String> },
-    SetGroup { name: String, hosts: BTreeSet<Host>, is_new: bool },
-    SetRule { name: String, vmid: Vmid, hosts: BTreeSet<Host>, is_new: bool },
+    /// HA ignores the resource until it is activated.
+    AddResource(Vmid),
+    Activate {
+        vmid: Vmid,
+        group: Option<String>,
+    },
+    SetGroup {
+        name: String,
+        hosts: BTreeSet<Host>,
+        is_new: bool,
+    },
+    SetRule {
+        name: String,
+        vmid: Vmid,
+        hosts: BTreeSet<Host>,
+        is_new: bool,
+    },
     DeleteGroup(String),
     DeleteRule(String),
 }
 
-/// A resource, a group or a rule.
+/// A group or a rule, or a resource with the name of its group.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Row {
     #[serde(alias = "group", alias = "rule", deserialize_with = "scalar::text")]
     name: Option<String>,
     sid: String,
+    state: Option<String>,
     nodes: Option<String>,
     resources: String,
 }
@@ -63,9 +80,13 @@ impl Client {
         };
         let holds_vm =
             |row: &&Row| row.nodes.is_some() && scalar::split_list(&row.resources).contains(&sid(vmid));
+        let resource = resources.iter().find(|row| row.sid == sid(vmid));
         Ok(HaState {
             has_rules,
-            is_resource: resources.iter().any(|row| row.sid == sid(vmid)),
+            is_resource: resource.is_some(),
+            is_managed: resource.is_some_and(|row| {
+                row.state.as_deref() != Some("ignored") && (has_rules || row.name.is_some())
+            }),
             hosts: own.first().map(hosts),
             has_other_rule: others.iter().any(holds_vm),
         })
@@ -73,9 +94,13 @@ impl Client {
 
     pub(crate) async fn change_ha(&self, change: &HaChange) -> Result<()> {
         let request = match change {
-            HaChange::AddResource { vmid, group } => Request::post("/cluster/ha/resources")
+            HaChange::AddResource(vmid) => Request::post("/cluster/ha/resources")
                 .param("sid", sid(*vmid))
                 .param("comment", COMMENT)
+                .param("state", "ignored"),
+            HaChange::Activate { vmid, group } => Request::new(Method::PUT, "/cluster/ha/resources/{sid}")
+                .arg(sid(*vmid))
+                .param("state", "started")
                 .param_if("group", group.as_ref()),
             HaChange::SetGroup { name, hosts, is_new } => match is_new {
                 true => Request::post("/cluster/ha/groups").param("group", name).param("comment", COMMENT),

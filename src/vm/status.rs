@@ -89,7 +89,15 @@ impl Situation<'_> {
         Some(match (progress, failed) {
             (Progress::Waiting(what), _) => (DrainReason::WaitingToLeave, format!("waiting for {what}")),
             (Progress::Migrating { to, .. }, _) => (DrainReason::Migrating, format!("from {from} to {to}")),
-            (Progress::Replacing(why), _) => (DrainReason::Replacing, format!("it cannot migrate: {why}")),
+            (Progress::Replacing { since, .. }, _)
+                if self.desired.is_some_and(|it| self.now >= it.replacement_deadline(*since)) =>
+            {
+                let why = "its replacement has not come in time: see the newest machine of its group, and the conditions of its owner";
+                (DrainReason::CannotLeave, why.into())
+            }
+            (Progress::Replacing { why, .. }, _) => {
+                (DrainReason::Replacing, format!("it cannot migrate: {why}"))
+            }
             (Progress::Blocked(why), _) => (DrainReason::CannotLeave, why.clone()),
             (Progress::Failed, failed) => {
                 let FailedMigration { count, to, message, .. } = failed.as_ref()?;
@@ -202,10 +210,9 @@ impl Situation<'_> {
             }
             Presence::HostDown => {
                 let detail = format!(
-                    "{at}: the host is offline. If the Machine is deleted, by a health check or by you, it lets go of the VM \
-                     after timeouts.hostDown"
+                    "{at}: the host is offline. Once the Machine is deleted, it lets go of the VM after timeouts.hostDown"
                 );
-                State::new(Reason::HostUnreachable, detail)
+                offer_abandon(State::new(Reason::HostUnreachable, detail))
             }
         };
         state.detail.extend(self.secrets_left().map(|note| format!("; {note}")));
@@ -298,7 +305,7 @@ fn halted(at: &VmRef, boot: &Boot) -> State {
 
 fn offer_abandon(mut state: State) -> State {
     state.detail += &format!(
-        ". If that is for good, annotate the PveMachine with {ABANDON_ANNOTATION}=true: deletion then leaves the VM behind"
+        ". To give the VM up, annotate the PveMachine with {ABANDON_ANNOTATION}=true: deletion then leaves it behind"
     );
     state
 }

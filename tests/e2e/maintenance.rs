@@ -79,7 +79,7 @@ fn replaces_pinned_machines(version: Version) {
         let host =
             lab.pve.created_vms().into_iter().find(|vm| vm.get("hostpci0").is_some()).context("no GPU")?.host;
 
-        let drained = lab.capve_output(&["drain", &host], 0);
+        let drained = async { lab.capve_output(&["drain", &host], 0).await };
         tokio::select! {
             said = drained => ensure!(said?.contains("Replacing"), "no replacement was shown"),
             shortage = watch_for_shortage(lab) => return shortage,

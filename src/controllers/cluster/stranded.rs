@@ -69,10 +69,12 @@ async fn remove(
         Ok(snapshot) => snapshot,
         Err(error) => return Ok(Some((State::from(error).to_string(), None))),
     };
-    let attempt = stranded.record.vm.as_ref();
-    if let Some(host) = attempt.and_then(|attempt| attempt.dead_host(&snapshot.inventory)) {
+    if let Some(attempt) = &stranded.record.vm
+        && let Some(host) = attempt.dead_host(&snapshot.inventory)
+    {
         let message = format!(
-            "waiting for {host} to come back. If it never will, annotate the PveCluster with {ABANDON_ANNOTATION}={host}"
+            "waiting for {host} to come back. If it never will, annotate the PveCluster with {ABANDON_ANNOTATION}={}",
+            attempt.at.host
         );
         return Ok(Some((message, None)));
     }

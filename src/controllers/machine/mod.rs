@@ -81,7 +81,8 @@ pub async fn reconcile(cached: &PveMachine, context: &Context) -> Result<Next> {
     let node_search = provider_id::set_on_node(context, &machine, &owners, &record).await;
     let progress = record.vm.as_ref().and_then(Attempt::departure).map(|departure| &departure.progress);
     let surge =
-        surge::follow(context, &mut machine, &owners, matches!(progress, Some(Progress::Replacing(_)))).await;
+        surge::follow(context, &mut machine, &owners, matches!(progress, Some(Progress::Replacing { .. })))
+            .await;
     let surge = context.events.on_error(&machine, surge).await?;
     let zone_check = zone::follow(context, &machine, &owners, &record).await;
     Ok([next, fate.recheck_in(), node_search, surge, zone_check].into_iter().flatten().min())

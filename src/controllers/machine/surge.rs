@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::owners::Owners;
 use crate::{
-    api::{PveMachine, REPLACING_ANNOTATION, conditions::find},
+    api::{PveMachine, REPLACING_ANNOTATION, conditions::find, names::Name},
     capi::{self, Machine, MachineDeployment},
     controllers::shared::{
         Context, Next, Result,
@@ -68,6 +68,7 @@ pub async fn follow(
         (Replacer::Deployment, ..) => return follow_in_deployment(context, &owners.machine, is_wanted).await,
         (_, Some(_), true) | (_, None, false) => return Ok(None),
         (Replacer::Pool, ..) => json!({REPLACING_ANNOTATION: is_wanted.then_some("")}),
+        (Replacer::ControlPlane, None, _) if offers_cordoned_domain(owners) => return Ok(Some(POLL_EVERY)),
         (Replacer::ControlPlane, None, _) => {
             json!({REPLACING_ANNOTATION: kind, capi::CLONED_FROM_KIND_ANNOTATION: format!("Drained{kind}")})
         }
@@ -77,6 +78,15 @@ pub async fn follow(
     };
     objects::patch(&context.api(object), object, json!({"metadata": {"annotations": annotations}})).await?;
     Ok(None)
+}
+
+/// Whether the Cluster has yet to learn that a failure domain is closed. Its control plane would put the new machine there.
+fn offers_cordoned_domain(owners: &Owners) -> bool {
+    let spec = &owners.pve_cluster.spec;
+    let is_cordoned = |host: &Name| spec.maintenance.iter().any(|entry| entry.host.is(host.as_str()));
+    let closed = || spec.failure_domains.iter().filter(|domain| domain.hosts.iter().all(is_cordoned));
+    let mut offered = owners.cluster.status.iter().flat_map(|status| &status.failure_domains);
+    offered.any(|offer| offer.control_plane && closed().any(|domain| domain.name == offer.name))
 }
 
 async fn follow_in_deployment(context: &Context, cached: &Machine, is_wanted: bool) -> Result<Next> {

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Fit, Resources, best, check_bridges, check_size, full, loads};
+use super::{Fit, Resources, best, check_bridges, check_open, check_size, full, loads};
 use crate::{
     api::State,
     datacenter::{Bridges, Vm},
-    proxmox::{Host, Inventory, StorageRow},
-    vm::Desired,
+    proxmox::{Host, Inventory, StorageRow, Vmid},
+    vm::{Desired, spec::desired::HostRules},
 };
 
 /// Whether the guest sees its host's own processors, and so may crash on any others.
@@ -41,6 +41,27 @@ pub(crate) fn choose_target(
         let is_doubtful = storages.iter().any(|storage| resources.storage_facts.has_failed(storage));
         Ok(Fit { how: host.clone(), is_doubtful, roomy: true })
     })
+}
+
+/// What a machine that takes the place of `leaving` may be. A control plane puts it in any of its emptiest open domains.
+pub(crate) fn replacements(desired: &Desired, resources: Resources<'_>, leaving: Vmid) -> Vec<Desired> {
+    let (inventory, loads) = (resources.inventory, loads(desired, resources, Some(leaving)));
+    let is_open = |rules: &HostRules| {
+        inventory.hosts.keys().any(|host| rules.allow(host) && check_open(desired, inventory, host).is_ok())
+    };
+    let siblings = |rules: &HostRules| {
+        loads.iter().filter(|(host, _)| rules.allow(host)).map(|(_, load)| load.siblings).sum::<usize>()
+    };
+    let open: Vec<_> = desired
+        .hosts
+        .in_each_domain()
+        .filter(|rules| desired.identity.is_control_plane && is_open(rules))
+        .collect();
+    let Some(fewest) = open.iter().map(siblings).min() else { return vec![desired.clone()] };
+    open.into_iter()
+        .filter(|rules| siblings(rules) == fewest)
+        .map(|hosts| Desired { hosts, ..desired.clone() })
+        .collect()
 }
 
 /// The hosts that the spec allows, and that have the VM's storages and bridges. The VM's own is always among them, or

@@ -88,15 +88,13 @@ impl<'a> Storages<'a, '_> {
 
     /// The lower, the better. What can be used comes first, and then what lets the VM move.
     fn rank(self, storage: &StorageRow, purpose: Purpose) -> impl Ord {
-        let is_unusable = (
-            !storage.available,
-            !self.facts.grants(storage, purpose.privileges()),
-            self.facts.has_failed(storage),
-        );
+        let is_open = self.facts.grants(storage, purpose.privileges());
+        let is_unusable = (!storage.available, !is_open, self.facts.has_failed(storage));
         let (is_local, is_not_ours) = (!storage.shared, storage.name != FILE_STORAGE);
         let (flaws, free) = match purpose {
-            Purpose::Seed => ([is_local, is_not_ours, false, false], None),
-            Purpose::Image => ([is_not_ours, is_local, false, false], None),
+            Purpose::Seed if is_open => ([is_local, is_not_ours, false, false], None),
+            // The mend for a missing privilege opens the whole storage, so it is to name ours and not a backup NAS.
+            Purpose::Seed | Purpose::Image => ([is_not_ours, is_local, false, false], None),
             Purpose::Disk => {
                 let is_full = storage.free.is_some_and(|free| free < NEARLY_FULL);
                 ([is_full, is_local, !is_for_disks(storage), storage.takes("backup")], storage.free)

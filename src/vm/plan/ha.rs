@@ -63,15 +63,15 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// A resource names its group, so the group comes first. A rule names its resource, so it comes last.
+/// A rule needs its resource to exist, and HA must not act on that before the rule holds it.
 fn next_change(state: &HaState, name: String, vmid: Vmid, hosts: BTreeSet<Host>) -> Option<HaChange> {
     let (is_held, is_new) =
         (state.hosts.as_ref() == Some(&hosts) || state.has_other_rule, state.hosts.is_none());
-    match (state.has_rules, state.is_resource, is_held) {
-        (false, _, false) => Some(HaChange::SetGroup { name, hosts, is_new }),
-        (false, false, true) => Some(HaChange::AddResource { vmid, group: Some(name) }),
-        (true, false, _) => Some(HaChange::AddResource { vmid, group: None }),
-        (true, true, false) => Some(HaChange::SetRule { name, vmid, hosts, is_new }),
-        (_, true, true) => None,
+    match (state.is_resource, is_held, state.is_managed) {
+        (false, ..) => Some(HaChange::AddResource(vmid)),
+        (true, false, _) if state.has_rules => Some(HaChange::SetRule { name, vmid, hosts, is_new }),
+        (true, false, _) => Some(HaChange::SetGroup { name, hosts, is_new }),
+        (true, true, false) => Some(HaChange::Activate { vmid, group: (!state.has_rules).then_some(name) }),
+        (true, true, true) => None,
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     time::{after, back_off, between},
     vm::{
         Desired,
-        placement::moving::{choose_target, has_host_cpu},
+        placement::moving::{choose_target, has_host_cpu, replacements},
         record::{Attempt, Boot, Departure, FailedMigration, Op, Pin, Presence, Progress},
     },
 };
@@ -24,7 +24,6 @@ use crate::{
 const POLL_EVERY: Duration = Duration::from_secs(3);
 /// How long after its request a migration must have begun. HA works in rounds, and the inventory lags.
 const BEGIN_WITHIN: Duration = Duration::from_secs(90);
-const END_WITHIN: Duration = Duration::from_secs(20 * 60);
 const FIRST_BACK_OFF: Duration = Duration::from_secs(30);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10 * 60);
 
@@ -58,8 +57,12 @@ impl Planner<'_> {
             }
             Progress::Waiting(_) => Some(POLL_EVERY),
             Progress::Failed => failed.map(|failed| self.until(retry_at(failed)).max(POLL_EVERY)),
+            // The machine that has the turn may be making room.
+            Progress::Blocked(_) if self.turn_holder(desired, attempt).is_some() => Some(POLL_EVERY),
             Progress::Blocked(_) => Some(4 * LATER),
-            Progress::Replacing(_) => None,
+            Progress::Replacing { since, .. } => {
+                Some(self.until(desired.replacement_deadline(since))).filter(|wait| !wait.is_zero())
+            }
         })
     }
 
@@ -72,14 +75,16 @@ impl Planner<'_> {
     ) -> Flow<Progress> {
         let failed = so_far.and_then(|departure| departure.failed.as_ref());
         let before = so_far.map(|departure| departure.progress.clone());
-        match (before, self.obstacle(desired, boot), self.turn_holder(desired, attempt)) {
-            (Some(replacing @ Progress::Replacing(_)), ..) => return Continue(replacing),
+        match (before, self.obstacle(desired, attempt, boot), self.turn_holder(desired, attempt)) {
+            (Some(replacing @ Progress::Replacing { .. }), ..) => return Continue(replacing),
             (_, Some(obstacle), _) => return Continue(obstacle),
             (Some(Progress::Failed), ..) if failed.is_some_and(|failed| self.now < retry_at(failed)) => {
                 return Continue(Progress::Failed);
             }
             (Some(stuck @ (Progress::Blocked(_) | Progress::Failed)), _, Some(_)) => return Continue(stuck),
-            (_, _, Some(holder)) => return Continue(Progress::Waiting(holder)),
+            (_, _, Some(holder)) => {
+                return Continue(Progress::Waiting(format!("{} to leave first", holder.at)));
+            }
             _ => {}
         }
         let vm = self.proved(attempt)?;
@@ -93,15 +98,23 @@ impl Planner<'_> {
         if let Some(irreplaceable) = desired.identity.irreplaceable {
             return Continue(Progress::Blocked(format!("{why}; {irreplaceable}")));
         }
-        Continue(match self.choose_host(&desired.of_replacement(), &[])? {
-            Ok(_) => Progress::Replacing(why),
-            Err(state) if boot.pins.is_empty() => Progress::Blocked(state.detail),
-            Err(state) => Progress::Blocked(format!("{why}; as for a replacement, {}", state.detail)),
-        })
+        for replacement in replacements(desired, self.resources(&[], &Devices::default())?, vm.at.vmid) {
+            match self.choose_host(&replacement, &[])? {
+                Ok(_) => {}
+                Err(state) if boot.pins.is_empty() => return Continue(Progress::Blocked(state.detail)),
+                Err(state) => {
+                    return Continue(Progress::Blocked(format!(
+                        "{why}; as for a replacement, {}",
+                        state.detail
+                    )));
+                }
+            }
+        }
+        Continue(Progress::Replacing { why, since: self.now })
     }
 
     /// What keeps the VM from leaving in any way just now.
-    fn obstacle(&self, desired: &Desired, boot: &Boot) -> Option<Progress> {
+    fn obstacle(&self, desired: &Desired, attempt: &Attempt, boot: &Boot) -> Option<Progress> {
         let is_booting = boot.needs_data(desired, self.now);
         let blocked = |why: &str| Some(Progress::Blocked(format!("{why}; mend that, or delete the Machine")));
         match (boot.seen.presence, &boot.seen.lock) {
@@ -112,26 +125,36 @@ impl Planner<'_> {
                 blocked("its bootstrap has failed")
             }
             _ if is_booting => Some(Progress::Waiting("its bootstrap to end".into())),
-            (_, Some(lock)) => Some(Progress::Waiting(format!("the VM's lock ({lock}) to be lifted"))),
+            (_, Some(lock)) => Some(Progress::Waiting(format!(
+                "the VM's lock ({lock}) to be lifted; if no task is running on it, run `qm unlock {}`",
+                attempt.at.vmid
+            ))),
+            // A migration can cost a VM, and etcd has no member to spare while another is down.
+            _ if desired.identity.is_control_plane => self.others(attempt).find_map(|other| {
+                let presence = other.seen.as_ref().map(|(seen, _)| seen.presence);
+                match presence {
+                    _ if other.share.group != desired.identity.group || other.leaving => None,
+                    Some(Presence::Running) => None,
+                    None => Some(Progress::Waiting(format!("the control plane's {} to start", other.at))),
+                    Some(_) => Some(Progress::Blocked(format!(
+                        "the control plane's {} does not run; mend that first",
+                        other.at
+                    ))),
+                }
+            }),
             _ => None,
         }
     }
 
-    /// The other machine that this one must wait for, in words.
-    fn turn_holder(&self, desired: &Desired, attempt: &Attempt) -> Option<String> {
-        let is_sibling = |other: &Reservation| other.share.group == desired.identity.group;
-        let is_running = |other: &Reservation| {
-            other.seen.as_ref().is_some_and(|(seen, _)| seen.presence == Presence::Running)
-        };
-        let mut others = self.reservations.iter().filter(|other| other.at.vmid != attempt.at.vmid);
-        others.find_map(|other| {
+    fn others(&self, attempt: &Attempt) -> impl Iterator<Item = &Reservation> {
+        self.reservations.iter().filter(|other| other.at.vmid != attempt.at.vmid)
+    }
+
+    /// The other machine that leaves before this one.
+    fn turn_holder(&self, desired: &Desired, attempt: &Attempt) -> Option<&Reservation> {
+        self.others(attempt).find(|other| {
             let is_sent_by_host = other.migrating_to.is_some() && other.at.host == attempt.at.host;
-            if is_sent_by_host || (other.leaving && is_sibling(other)) {
-                return Some(format!("{} to leave first", other.at));
-            }
-            // A migration can cost a VM, and etcd has no member to spare while another is down.
-            let is_missing = desired.identity.is_control_plane && is_sibling(other) && !is_running(other);
-            is_missing.then(|| format!("the control plane's {} to run", other.at))
+            is_sent_by_host || (other.leaving && other.share.group == desired.identity.group)
         })
     }
 
@@ -162,7 +185,7 @@ impl Planner<'_> {
         let has_left = vm.at.host != *from;
         let is_moved_by_ha = !has_left && matches!(boot.seen.ha.as_deref(), Some("migrate" | "relocate"));
         let is_moving = vm.config.get("lock") == Some("migrate") || is_moved_by_ha;
-        if (is_moving && age < END_WITHIN) || (!has_left && age < BEGIN_WITHIN) {
+        if is_moving || (!has_left && age < BEGIN_WITHIN) {
             return Continue(Some(POLL_EVERY));
         }
         if has_left {

@@ -45,6 +45,8 @@ impl Planner<'_> {
             _ => None,
         };
         match creating {
+            // A large VM may take hours to migrate, and would only begin anew.
+            None if *op == Op::Migrate && matches!(self.goal, Goal::Exist(..)) => {}
             // A task that began late, after an outage, is not blamed for the time lost before it.
             Some(timeout) if attempt.discard.is_none() && attempt.stage < Stage::StartRequested => {
                 if self.is_overdue(attempt, timeout) && running_for >= timeout.min(SETTLE) {

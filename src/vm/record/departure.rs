@@ -23,8 +23,8 @@ pub enum Progress {
     Migrating { to: Host, sent_at: Option<Timestamp> },
     /// Waiting out the pause after a migration that failed.
     Failed,
-    /// Cluster API is to replace the machine, which cannot migrate for this reason.
-    Replacing(String),
+    /// Cluster API is to replace the machine. `why` says what keeps it from migrating.
+    Replacing { why: String, since: Timestamp },
     /// It can neither migrate nor be replaced, for this reason.
     Blocked(String),
 }
@@ -40,7 +40,7 @@ pub struct FailedMigration {
 impl Departure {
     /// Whether the machine has its group's turn to leave.
     pub(crate) fn is_under_way(&self) -> bool {
-        matches!(self.progress, Progress::Migrating { .. } | Progress::Replacing(_))
+        matches!(self.progress, Progress::Migrating { .. } | Progress::Replacing { .. })
     }
 
     pub(crate) fn target(&self) -> Option<&Host> {

@@ -2,8 +2,10 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
+use jiff::Timestamp;
 use secrecy::SecretSlice;
 
+pub use super::hosts::HostRules;
 use super::{
     hardware::Hardware,
     network::{Network, StaticAddress},
@@ -12,12 +14,11 @@ use super::{
 use crate::{
     api::{
         PveClusterSpec, PveMachineSpec, State,
-        cluster::Maintenance,
         machine::{BootstrapCheck, Settings, Timeouts},
         names::Name,
         units::Span,
     },
-    proxmox::Host,
+    time::after,
 };
 
 const DEFAULT_VMIDS: RangeInclusive<u32> = 1000..=999_999;
@@ -164,11 +165,9 @@ impl Desired {
         self.tags.iter().cloned().chain(ours).collect()
     }
 
-    /// What a machine that takes this one's place would be. A control plane chooses the failure domain anew.
-    pub(crate) fn of_replacement(&self) -> Self {
-        let hosts =
-            if self.identity.is_control_plane { self.hosts.in_any_domain() } else { self.hosts.clone() };
-        Self { hosts, ..self.clone() }
+    /// When a replacement that was asked for at `since` should have come up.
+    pub(crate) fn replacement_deadline(&self, since: Timestamp) -> Timestamp {
+        after(since, self.create_timeout.saturating_add(self.bootstrap_timeout))
     }
 }
 
@@ -192,74 +191,6 @@ pub(crate) fn hostname(name: &str) -> String {
         length if length > MAX => format!("{}{}", &label[..MAX - TAIL], &label[length - TAIL..]),
         _ => label,
     }
-}
-
-/// Which hosts a VM may be placed on.
-#[derive(Clone, Debug, Default)]
-pub struct HostRules {
-    /// The lists that a host must be in, each with the field that it comes from.
-    pub lists: Vec<(String, Vec<Name>)>,
-    /// How many of the lists are not a failure domain's.
-    own_lists: usize,
-    /// The failure domains that the VM may be in, with their hosts.
-    domains: Vec<(String, Vec<Name>)>,
-    /// The hosts of all the failure domains that take control planes.
-    control_plane_hosts: Vec<Name>,
-    maintenance: Vec<Maintenance>,
-}
-
-impl HostRules {
-    fn new(identity: &Identity, machine_hosts: &[Name], cluster: &PveClusterSpec) -> Self {
-        let wanted = |name: &String| identity.domains.is_empty() || identity.domains.contains(name);
-        let domains = cluster.failure_domains.iter().filter(|domain| wanted(&domain.name));
-        let domains: Vec<_> = domains.map(|domain| (domain.name.clone(), domain.hosts.clone())).collect();
-        let given = [("the PveCluster's hosts", &cluster.hosts[..]), ("the machine's hosts", machine_hosts)];
-        let given = given.into_iter().filter(|(_, hosts)| !hosts.is_empty());
-        let mut lists: Vec<_> = given.map(|(field, hosts)| (field.to_owned(), hosts.to_vec())).collect();
-        let own_lists = lists.len();
-        if !identity.domains.is_empty() {
-            let field = format!("the PveCluster's failure domain {}", identity.domains.join(" or "));
-            lists.push((field, domains.iter().flat_map(|(_, hosts)| hosts.clone()).collect()));
-        }
-        let open = cluster.failure_domains.iter().filter(|domain| domain.control_plane != Some(false));
-        let control_plane_hosts = open.flat_map(|domain| domain.hosts.clone()).collect();
-        Self { lists, own_lists, domains, control_plane_hosts, maintenance: cluster.maintenance.clone() }
-    }
-
-    fn in_any_domain(&self) -> Self {
-        let mut rules = self.clone();
-        rules.lists.truncate(self.own_lists);
-        if !self.control_plane_hosts.is_empty() {
-            rules
-                .lists
-                .push(("a failure domain for control planes".into(), self.control_plane_hosts.clone()));
-        }
-        rules
-    }
-
-    fn maintenance_of(&self, host: &Host) -> impl Iterator<Item = &Maintenance> {
-        self.maintenance.iter().filter(|entry| entry.host.is(host.as_str()))
-    }
-
-    pub(crate) fn is_cordoned(&self, host: &Host) -> bool {
-        self.maintenance_of(host).next().is_some()
-    }
-
-    pub(crate) fn is_drained(&self, host: &Host) -> bool {
-        self.maintenance_of(host).any(|entry| entry.drain == Some(true))
-    }
-
-    pub fn allow(&self, host: &Host) -> bool {
-        self.lists.iter().all(|(_, hosts)| names(hosts, host))
-    }
-
-    pub fn domain_of(&self, host: &Host) -> Option<&str> {
-        self.domains.iter().find(|(_, hosts)| names(hosts, host)).map(|(name, _)| name.as_str())
-    }
-}
-
-fn names(list: &[Name], host: &Host) -> bool {
-    list.iter().any(|name| name.is(host.as_str()))
 }
 
 #[cfg(test)]

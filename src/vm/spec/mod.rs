@@ -6,6 +6,7 @@
 pub(crate) mod desired;
 pub(crate) mod firewall;
 pub(crate) mod hardware;
+mod hosts;
 pub(crate) mod network;
 pub(crate) mod seed_drive;
 pub(crate) mod source;

@@ -145,6 +145,19 @@ async fn a_migration_whose_answer_is_lost_is_not_sent_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_migration_that_takes_an_hour_is_left_to_finish() {
+    let rig = cluster();
+    on_pve1(&rig, || rig.add_machine("c", "m", template())).await;
+    let gate = pve_sim::Gate::new();
+    let sent = rig.sim.inject(migrations(), Fault::HoldTask(gate.clone()));
+    rig.set_maintenance(Some("pve1"), true);
+    rig.run_for(mins(60)).await;
+    gate.release();
+    rig.finish().await;
+    assert_eq!(rig.sim.hits(sent), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_token_that_may_not_migrate_is_given_the_command() {
     let privileges = capve::proxmox::privileges::roles(9, &[]).flat_map(|role| role.privileges).copied();
     let token =
@@ -168,7 +181,7 @@ async fn a_control_plane_machine_waits_while_another_is_down() {
     rig.sim.stop_vm(other.vmid).unwrap();
     rig.says(mins(1), "b", "VMStopped", &[]).await;
     rig.set_maintenance(Some("pve1"), true);
-    rig.drains("a", "WaitingToLeave", &format!("{}", other.vmid)).await;
+    rig.drains("a", "CannotLeave", &format!("{}", other.vmid)).await;
     rig.run_for(mins(10)).await;
     assert_eq!(rig.vm("a").unwrap().host, "pve1");
     rig.sim.start_vm(other.vmid).unwrap();

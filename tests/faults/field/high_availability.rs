@@ -1,6 +1,6 @@
 //! Machines under Proxmox HA.
 
-use pve_sim::{TOKEN_ID, TOKEN_SECRET, Token, Version, World};
+use pve_sim::{HaGroup, TOKEN_ID, TOKEN_SECRET, Token, Version, World};
 use serde_json::json;
 
 use super::{cluster, cluster_in};
@@ -69,6 +69,20 @@ async fn a_vm_that_could_not_recover_is_refused_before_it_is_made() {
         .await;
     }
     assert_eq!(rig.sim.write_count(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn ha_does_not_act_on_a_vm_whose_rule_is_refused() {
+    let left_from_8 =
+        HaGroup { name: "old".into(), hosts: [("pve1".into(), 0)].into(), ..HaGroup::default() };
+    let rig = cluster_in(World { ha_groups: vec![left_from_8], ..world() }, json!({}));
+    rig.add_machine("c", "m", json!({"highAvailability": true}));
+    rig.run_until(mins(10), |rig| {
+        let provisioned = rig.condition::<capve::api::PveMachine>("m", "VMProvisioned");
+        provisioned.is_some_and(|it| it.message.contains("have not been migrated"))
+    })
+    .await;
+    assert_eq!(rig.sim.ha_resources()[0].wanted, "ignored");
 }
 
 #[tokio::test(start_paused = true)]

@@ -110,9 +110,11 @@ async fn a_vm_under_ha_and_protection_is_deleted_with_its_ha_entry() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_vm_on_a_dead_host_is_let_go_only_when_abandoned_and_keeps_its_address() {
+async fn a_vm_on_a_dead_host_can_be_abandoned_before_its_time_and_keeps_its_address() {
     let rig = cluster();
-    let vm = rig.settled("m", merged(with_address(), &json!({"hosts": ["pve3"]}))).await;
+    let vm = rig
+        .settled("m", merged(with_address(), &json!({"hosts": ["pve3"], "timeouts": {"hostDown": "1h"}})))
+        .await;
     rig.sim.host_off("pve3").unwrap();
     rig.delete_machine("m");
     let calls = rig.sim.call_count();

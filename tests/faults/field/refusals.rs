@@ -30,6 +30,8 @@ async fn a_failed_download_shows_its_log_without_the_url_s_credentials() {
 #[tokio::test(start_paused = true)]
 async fn a_start_that_fails_shows_qemu_s_words_from_the_end_of_a_long_log() {
     let rig = cluster_in(World { version: Version::V8, ..world() }, json!({}));
+    // Placement would know better if the hosts listed their bridges.
+    rig.sim.inject(pve_sim::Rule::on("GET", "/nodes/*/network"), Fault::refuse(500, "busy"));
     rig.add_machine("c", "m", json!({"interfaces": [{"bridge": "vmbr9"}]}));
     rig.run_until(mins(1), |rig| rig.message("m").contains("bridge 'vmbr9' does not exist")).await;
 

@@ -273,7 +273,9 @@ impl Rig {
     /// Sets the maintenance list of the cluster `c` to one host, or with `None` clears it.
     pub fn set_maintenance(&self, host: Option<&str>, drain: bool) {
         let list = host.map(|host| [json!({"host": host, "drain": drain})]);
-        self.kube.patch::<PveCluster>("c", json!({"spec": {"maintenance": list}}));
+        if self.kube.exists::<PveCluster>("c") {
+            self.kube.patch::<PveCluster>("c", json!({"spec": {"maintenance": list}}));
+        }
     }
 
     pub fn delete_cluster(&self, name: &str) {

@@ -106,7 +106,9 @@ impl Rig {
 
     /// A VM that something pins says so instead.
     fn lacks_ha(&self, machine: &Value) -> bool {
-        let is_managed = |vm: VmView| self.sim.ha_resources().iter().any(|resource| resource.vmid == vm.vmid);
+        let is_managed = |vm: VmView| {
+            self.sim.ha_resources().iter().any(|it| it.vmid == vm.vmid && it.wanted != "ignored")
+        };
         machine["spec"]["highAvailability"] == true
             && !self.vm(&machine.id()).is_some_and(is_managed)
             && !machine.condition("VMProvisioned")["message"].text().contains("HA could not recover")

@@ -36,7 +36,7 @@ fn a_machine_takes_its_turn_and_then_migrates_or_is_replaced() {
         &[
             ("nothing pins it", |_| (), r#"note *{"migrating":{"sentAt":null,"to":"pve2"}}*"#),
             ("it has the turn", |s| depart(s, migrating(None)), "call migrate*"),
-            ("a device pins it", pin, r#"note *{"replacing":"hostpci0 is a device of its host"}*"#),
+            ("a device pins it", pin, r#"note *{"replacing":*"why":"hostpci0 is a device of its host"}*"#),
             (
                 "nothing would replace it",
                 |s| {
@@ -47,7 +47,14 @@ fn a_machine_takes_its_turn_and_then_migrates_or_is_replaced() {
             ),
             (
                 "a sibling is being replaced",
-                |s| another_leaves(s, "pve3", "workers", Progress::Replacing(String::new())),
+                |s| {
+                    another_leaves(
+                        s,
+                        "pve3",
+                        "workers",
+                        Progress::Replacing { why: String::new(), since: time(0) },
+                    )
+                },
                 r#"note *{"waiting":"*200* to leave first"}*"#,
             ),
             (
@@ -73,7 +80,7 @@ fn a_machine_takes_its_turn_and_then_migrates_or_is_replaced() {
             (
                 "the host is uncordoned during a replacement",
                 |s| {
-                    depart(s, Progress::Replacing(String::new()));
+                    depart(s, Progress::Replacing { why: String::new(), since: time(0) });
                     s.desired.hosts = Default::default();
                 },
                 "note /vm/boot/departure=null",
