@@ -137,7 +137,7 @@ impl Situation<'_> {
         let seed = attempt.seeds.with_secrets().filter(|_| !boot.needs_data(desired, self.now))?;
         let obstacle = match (&self.rest.state, &boot.seen.lock) {
             (Some(state), _) => state.detail.clone(),
-            (None, Some(lock)) => format!("{} is locked ({lock})", attempt.at),
+            (None, Some(lock)) => format!("{} is locked ({lock}). {}", attempt.at, unlocking(&attempt.at)),
             (None, None) if boot.seen.presence == Presence::HostDown => "the host is offline".into(),
             (None, None) => return None,
         };
@@ -199,7 +199,10 @@ impl Situation<'_> {
                     None => format!("{at} was stopped; to start it, {start}"),
                     Some("suspended") => format!("{at} is hibernated; to resume it, {start}"),
                     Some(lock) => {
-                        format!("{at} is stopped and locked ({lock}); once the lock is gone, {start}")
+                        format!(
+                            "{at} is stopped and locked ({lock}). {}; once the lock is gone, {start}",
+                            unlocking(at)
+                        )
                     }
                 };
                 State::new(Reason::VMStopped, detail)
@@ -301,6 +304,11 @@ fn halted(at: &VmRef, boot: &Boot) -> State {
             ),
         ),
     }
+}
+
+/// A task that dies with its host leaves its lock behind.
+fn unlocking(at: &VmRef) -> String {
+    format!("If no task is running on it, run `qm unlock {}` on {}", at.vmid, at.host)
 }
 
 fn offer_abandon(mut state: State) -> State {

@@ -18,7 +18,7 @@ async fn vm_with_shared_disks_migrates_and_its_node_follows(lab: &Lab) -> Result
     let (workload, node) = (lab.workload(), machine.text("/status/nodeRef/name"));
     workload.patch("Node", node, json!({ "metadata": { "labels": { ZONE: before.host } } })).await?;
 
-    lab.capve_output(&["drain", &before.host], 0).await?;
+    lab.capve_output(&["drain", &before.host, "--timeout", "4m"], 0).await?;
     let ours = lab.get("PveMachine", "m").await?;
     let after = lab.vm_of(&ours)?;
     assert!(after.host != before.host && after.boots == 1 && vms_ever_created(lab) == 1, "{after:?}");
@@ -37,7 +37,7 @@ fn machine_that_cannot_leave_is_named_and_stays() {
         cluster(lab).await?;
         lab.machine("c", "m").spec("PveMachine", json!({ "storage": "local-lvm" })).create().await?;
         let vm = lab.vm_of(&lab.wait_ready("PveMachine", "m").await?)?;
-        let said = lab.capve_output(&["drain", &vm.host], 1).await?;
+        let said = lab.capve_output(&["drain", &vm.host, "--timeout", "4m"], 1).await?;
         assert!(said.contains("CannotLeave") && said.contains("scsi0 (local-lvm:"), "{said}");
         assert!(lab.pve.vm(vm.vmid).is_some_and(|now| now.running && now.host == vm.host));
         Ok(())
@@ -79,7 +79,7 @@ fn replaces_pinned_machines(version: Version) {
         let host =
             lab.pve.created_vms().into_iter().find(|vm| vm.get("hostpci0").is_some()).context("no GPU")?.host;
 
-        let drained = async { lab.capve_output(&["drain", &host], 0).await };
+        let drained = async { lab.capve_output(&["drain", &host, "--timeout", "8m"], 0).await };
         tokio::select! {
             said = drained => ensure!(said?.contains("Replacing"), "no replacement was shown"),
             shortage = watch_for_shortage(lab) => return shortage,

@@ -66,7 +66,10 @@ pub async fn follow(
     let kind = annotation(object, capi::CLONED_FROM_KIND_ANNOTATION).unwrap_or_default();
     let annotations = match (replacer, displaced, is_wanted) {
         (Replacer::Deployment, ..) => return follow_in_deployment(context, &owners.machine, is_wanted).await,
-        (_, Some(_), true) | (_, None, false) => return Ok(None),
+        (Replacer::ControlPlane, Some(_), true) | (Replacer::ControlPlane, None, false) => {
+            return wake_control_plane(context, &owners.machine, is_wanted).await;
+        }
+        (Replacer::Pool, Some(_), true) | (Replacer::Pool, None, false) => return Ok(None),
         (Replacer::Pool, ..) => json!({REPLACING_ANNOTATION: is_wanted.then_some("")}),
         (Replacer::ControlPlane, None, _) if offers_cordoned_domain(owners) => return Ok(Some(POLL_EVERY)),
         (Replacer::ControlPlane, None, _) => {
@@ -77,7 +80,23 @@ pub async fn follow(
         }
     };
     objects::patch(&context.api(object), object, json!({"metadata": {"annotations": annotations}})).await?;
-    Ok(None)
+    Ok(Some(POLL_EVERY))
+}
+
+/// A control plane watches its Machines and not their infrastructure, so the Machine is touched until it is outdated.
+async fn wake_control_plane(context: &Context, cached: &Machine, is_wanted: bool) -> Result<Next> {
+    let is_outdated =
+        find(cached.conditions(), "UpToDate").is_some_and(|condition| condition.status == "False");
+    if is_deleting(cached) || (is_wanted && is_outdated) {
+        return Ok(None);
+    }
+    // The value changes twice a minute, so that the touch which wakes this machine too does not repeat at once.
+    let stamp = is_wanted.then(|| (context.now().as_second() / 30).to_string());
+    if annotation(cached, REPLACING_ANNOTATION) != stamp.as_deref() {
+        let change = json!({"metadata": {"annotations": {REPLACING_ANNOTATION: stamp}}});
+        objects::patch(&context.api(cached), &mut cached.clone(), change).await?;
+    }
+    Ok(is_wanted.then_some(POLL_EVERY))
 }
 
 /// Whether the Cluster has yet to learn that a failure domain is closed. Its control plane would put the new machine there.

@@ -46,8 +46,11 @@ impl<'a> Planner<'a> {
         }
         let expiry =
             boot.data_expires(desired).filter(|at| *at > self.now && boot.needs_data(desired, self.now));
+        // A host that was lost only for a moment leaves no disagreement that would end its count.
+        let recount =
+            (attempt.host_dead_since.is_some() && boot.seen.presence != Presence::HostDown).then_some(LATER);
         // An inventory that disagrees with the record wakes the machine.
-        idle([next_poll, next_move, expiry.map(|at| self.until(at))].into_iter().flatten().min())
+        idle([next_poll, next_move, recount, expiry.map(|at| self.until(at))].into_iter().flatten().min())
     }
 
     /// Records that no Node is to come, while the bootstrap data that says so is still at hand.

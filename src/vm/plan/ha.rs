@@ -5,6 +5,8 @@
 
 use std::{collections::BTreeSet, ops::ControlFlow::Continue};
 
+use sha2::{Digest, Sha256};
+
 use super::{Call, Flow, Planner, Query, need};
 use crate::{
     proxmox::{HaChange, HaState, Host, Vmid},
@@ -58,8 +60,10 @@ impl<'a> Planner<'a> {
         need(self.observed.ha.as_ref(), || Query::Ha(attempt.at.vmid, self.ha_name()))
     }
 
+    /// The name holds the machine's own too, so that a copied record never finds the original's group or rule.
     fn ha_name(&self) -> String {
-        format!("capve-{}", self.record.uuid.simple())
+        let digest = Sha256::digest(format!("{} {}", self.record.uuid, self.record.owner));
+        format!("capve-{}", hex::encode(&digest[..10]))
     }
 }
 

@@ -169,7 +169,9 @@ impl Rig {
         rig.set_guests(|_| Script::default());
         let (watcher, mut revisions) = (rig.clone(), rig.kube.watch());
         tokio::spawn(async move {
+            let mut records = std::env::var_os("SEED").map(|_| BTreeMap::new());
             while let Some(revision) = revisions.recv().await {
+                records.iter_mut().for_each(|records| watcher.note_record(records, &revision));
                 watcher.referee.lock().see_kubernetes(&watcher.sim, &watcher.kube, &revision);
                 watcher.see_condemnation(&revision);
                 watcher.progress.notify_waiters();

@@ -2,7 +2,10 @@
 
 use std::pin::pin;
 
-use capve::{api::PveMachine, capi::Machine};
+use capve::{
+    api::{PveCluster, PveMachine},
+    capi::Machine,
+};
 use tokio::time::timeout;
 
 use super::{Rig, json::Meta, mins};
@@ -20,6 +23,11 @@ impl Rig {
     }
 
     pub fn follow_advice(&self) {
+        for cluster in self.kube.all_json::<PveCluster>() {
+            let stranded = cluster["status"]["strandedVMs"].items().iter();
+            let deeds = stranded.filter_map(|vm| self.follow(vm["machine"].text(), vm["message"].text()));
+            deeds.for_each(|deed| self.note(format!("a person {deed}")));
+        }
         for machine in self.kube.all_json::<PveMachine>() {
             for condition in machine["status"]["conditions"].items() {
                 if let Some(deed) = self.follow(&machine.id(), condition["message"].text()) {

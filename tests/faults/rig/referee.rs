@@ -9,7 +9,7 @@ use capve::{
     api::{ABANDON_ANNOTATION, PveCluster, PveMachine, PveMachinePool},
     capi::{IpAddressClaim, MachinePool, POOL_NAME_LABEL},
 };
-use pve_sim::{Actor, Change, Sim, What};
+use pve_sim::{Actor, Change, Sim, VmView, What};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -119,7 +119,12 @@ impl Referee {
             }
             return;
         };
-        vm.has_booted |= *what == What::Started;
+        // A guest that someone starts before it has its seed joins nothing.
+        let is_seedless = |now: VmView| {
+            now.incarnation == *incarnation
+                && !now.get("description").unwrap_or_default().contains("start=requested")
+        };
+        vm.has_booted |= *what == What::Started && (is_ours || !sim.vm(*vmid).is_some_and(is_seedless));
         vm.exists &= *what != What::Destroyed;
         match &vm.machine {
             None => self.attribute(sim, *vmid, *incarnation),

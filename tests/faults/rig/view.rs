@@ -1,17 +1,18 @@
 //! Looking at a rig: what tests ask of it, and the account that it gives when one fails.
 
-use std::{fmt::Write, panic::resume_unwind, sync::atomic::Ordering::Relaxed};
+use std::{collections::BTreeMap, fmt::Write, panic::resume_unwind, sync::atomic::Ordering::Relaxed};
 
 use capve::{api::PveMachine, controllers::machine::record_of, vm::Record};
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use pve_sim::VmView;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     Event, Rig, Sent,
     json::Meta,
-    store::{Kind, qualified},
+    store::{Kind, Revision, qualified},
 };
 
 /// How many lines of the timeline a failure shows.
@@ -71,6 +72,17 @@ impl Rig {
         let path = sent.path.split("/namespaces/").last().unwrap_or_default();
         self.note(format!("{} {path} {}", sent.method, status.as_u16()));
         self.progress.notify_waiters();
+    }
+
+    /// Adds what has changed in a machine's record to the timeline. `records` holds the last of each.
+    pub(super) fn note_record(&self, records: &mut BTreeMap<String, Value>, revision: &Revision) {
+        let text = revision.object.annotation(capve::api::RECORD_ANNOTATION);
+        let Some(record) = text.and_then(|text| serde_json::from_str::<Value>(text).ok()) else { return };
+        if let Some(old) =
+            records.insert(revision.key.id.clone(), record.clone()).filter(|old| *old != record)
+        {
+            self.note(format!("    {} {}", revision.key.id, json_patch::diff(&old, &record)));
+        }
     }
 
     pub(super) fn note_event(&self, event: Event) {
