@@ -65,10 +65,10 @@ async fn a_seed_that_cannot_become_a_disk_stays_and_the_status_says_why() {
         rig.sim.inject(imports, Fault::FailTask("No space left on device".into()));
     };
     let no_hotplug = |rig: &Rig| rig.sim.set_config(9000, "hotplug", "network").unwrap();
-    let cases: [(Version, &dyn Fn(&Rig), &str); 3] = [
-        (Version::V9, &no_room, "No space left on device"),
-        (Version::V9, &no_hotplug, "no VirtIO disk can be plugged"),
-        (Version::V8Early, &|_| (), "local storage local"),
+    let cases = [
+        (Version::V9, no_room as fn(&Rig), "No space left on device"),
+        (Version::V9, no_hotplug, "no VirtIO disk can be plugged"),
+        (Version::V8Early, |_| (), "local storage local"),
     ];
     for (version, prepare, words) in cases {
         let rig = cluster_in(World { version, ..ceph_world() }, json!({}));
