@@ -7,7 +7,7 @@ fn a_stuck_drain_needs_a_person_until_the_machine_is_deleted() {
     let blocked = draining("b", "CannotLeave", "no room");
     let objects = |b| [cluster_in_maintenance(), draining("a", "Migrating", "from pve1 to pve4"), b];
     assert_eq!(notices(&objects(blocked.clone()), 200), ["a Migrating", "b CannotLeave!"]);
-    let deleted = with(blocked, json!({"metadata": {"deletionTimestamp": at(150)}}));
+    let deleted = with(blocked, json!({"metadata": {"deletionTimestamp": at(150), "generation": 2}}));
     assert!(!overview(&objects(deleted), 200).needs_person);
 }
 
