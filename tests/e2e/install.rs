@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use capve_lab::{Kube, Object, Plane, command, eventually, output, parse_manifests, repository};
+use capve_lab::{Home, Kube, Object, Plane, command, eventually, output, parse_manifests, repository};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -61,7 +61,7 @@ async fn the_printed_components_can_be_applied_without_clusterctl() -> Result<()
     let description = user.clusterctl(&format!("{generate} --describe"), &[]).await?;
     assert!(description.contains("CAPVE_REPLICAS") && description.contains(IMAGE), "{description}");
 
-    let raw = user.write("raw.yaml", &user.clusterctl(&format!("{generate} --raw"), &[]).await?)?;
+    let raw = user.home.write("raw.yaml", &user.clusterctl(&format!("{generate} --raw"), &[]).await?)?;
     let later = format!("generate yaml --from {}", raw.display());
     let variables = [("PROXMOX_SECRET", "12345678"), ("PROXMOX_INSECURE", "true"), ("CAPVE_REPLICAS", "2")];
     let system = user.plane.admin().in_namespace("capve-system");
@@ -71,7 +71,7 @@ async fn the_printed_components_can_be_applied_without_clusterctl() -> Result<()
         (&later, &variables, "12345678", 1),
         (generate, &variables, "12345678", 2),
     ] {
-        let file = user.write("components.yaml", &user.clusterctl(command, variables).await?)?;
+        let file = user.home.write("components.yaml", &user.clusterctl(command, variables).await?)?;
         user.kubectl(&format!("apply --server-side --validate=strict -f {}", file.display())).await?;
         let stored = system.get("Secret", "capve-credentials").await?;
         assert_eq!(stored["data"]["secret"], BASE64_STANDARD.encode(secret), "{command}");
@@ -123,7 +123,9 @@ async fn every_flavor_is_accepted(user: &User) -> Result<()> {
         let mut ours = parse_manifests(&manifests)?;
         ours.retain(|object| object["kind"].as_str().is_some_and(|kind| kind.starts_with("Pve")));
         ensure!(ours.len() >= 2, "{flavor} has {} objects of ours", ours.len());
-        let file = user.write("ours.json", &json!({ "apiVersion": "v1", "kind": "List", "items": ours }))?;
+        let file = user
+            .home
+            .write("ours.json", &json!({ "apiVersion": "v1", "kind": "List", "items": ours }).to_string())?;
         // Server-side apply is the stricter kind: it refuses a null.
         let apply = format!("apply --server-side --dry-run=server --validate=strict -f {}", file.display());
         user.kubectl(&apply).await.with_context(|| format!("applying the template {flavor}"))?;
@@ -169,81 +171,33 @@ async fn the_autoscaler_can_read_sizes(user: &User) -> Result<()> {
 /// Someone with clusterctl, kubectl, a release on disk, and a cluster with nothing in it.
 struct User {
     plane: Arc<Plane>,
-    home: TempDir,
+    home: Home,
+    _release: TempDir,
 }
 
 impl User {
     async fn with_bare_cluster() -> Result<Self> {
-        let user = Self { plane: Plane::start_bare().await?, home: TempDir::new()? };
-        let entry = output(script("release.sh", user.home.path())).await?;
-        let core = user.core_provider()?;
-        let core = format!("  - {{name: cluster-api, type: CoreProvider, url: {}}}\n", core.display());
-        fs::write(user.home.path().join("clusterctl.yaml"), entry + &core)?;
-        // clusterctl would download cert-manager, which we do not use, unless it can create these two kinds.
-        user.plane.install_crds(vec![cert_manager_crd("Issuer"), cert_manager_crd("Certificate")]).await?;
-        Ok(user)
-    }
-
-    /// Cluster API's CRDs as a local provider, since its release cannot be downloaded here.
-    fn core_provider(&self) -> Result<PathBuf> {
-        let lab = repository().join(".lab/capi");
-        let version = fs::read_to_string(lab.join("version"))?.trim().to_owned();
-        let mut components = "apiVersion: v1\nkind: Namespace\nmetadata: {name: capi-system}\n".to_owned();
-        for manager in fs::read_dir(lab.join("manifests"))? {
+        let (plane, release) = (Plane::start_bare().await?, TempDir::new()?);
+        let providers = output(script("release.sh", release.path())).await?;
+        // Cluster API's CRDs stand for its release, which cannot be downloaded here.
+        let mut core = String::new();
+        for manager in fs::read_dir(repository().join(".lab/capi/manifests"))? {
             for crd in fs::read_dir(manager?.path().join("crds"))? {
-                components = components + "---\n" + &fs::read_to_string(crd?.path())?;
+                core = core + "---\n" + &fs::read_to_string(crd?.path())?;
             }
         }
-        let minor: u32 = version.split('.').nth(1).context("a version has dots")?.parse()?;
-        let metadata = json!({
-            "apiVersion": "clusterctl.cluster.x-k8s.io/v1alpha3",
-            "kind": "Metadata",
-            "releaseSeries": [{ "major": 1, "minor": minor, "contract": "v1beta2" }],
-        });
-        self.write(&format!("cluster-api/{version}/metadata.yaml"), &metadata)?;
-        self.write(&format!("cluster-api/{version}/core-components.yaml"), &components)
-    }
-
-    fn write(&self, name: &str, content: &impl ToString) -> Result<PathBuf> {
-        write(self.home.path().join(name), content.to_string())
+        Ok(Self { home: Home::new(&plane, &core, Some(&providers)).await?, plane, _release: release })
     }
 
     async fn clusterctl(&self, arguments: &str, variables: &[(&str, &str)]) -> Result<String> {
-        let mut clusterctl = self.command("clusterctl", arguments);
-        clusterctl
-            .arg("--config")
-            .arg(self.home.path().join("clusterctl.yaml"))
-            .envs(variables.iter().copied());
+        let mut clusterctl = self.home.command("clusterctl", arguments);
+        clusterctl.envs(variables.iter().copied());
         output(clusterctl).await
     }
 
     async fn kubectl(&self, arguments: &str) -> Result<String> {
-        output(self.command("kubectl", arguments)).await
+        output(self.home.command("kubectl", arguments)).await
     }
-
-    fn command(&self, program: &str, arguments: &str) -> Command {
-        let mut command = command(program);
-        command.env("HOME", self.home.path()).env("KUBECONFIG", self.plane.kubeconfig());
-        command.args(arguments.split_whitespace());
-        command
-    }
-}
-
-fn cert_manager_crd(kind: &str) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema =
-        json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": { "name": format!("{plural}.cert-manager.io") },
-        "spec": {
-            "group": "cert-manager.io",
-            "scope": "Namespaced",
-            "names": { "kind": kind, "plural": plural },
-            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
-        },
-    })
 }
 
 fn script(name: &str, dist: &Path) -> Command {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 
+use crate::object::loose_crd;
 use crate::{Plane, command, repository};
 
 pub struct Home {
@@ -37,7 +38,9 @@ impl Home {
             &format!("{}  - {core}\n", providers.unwrap_or("providers:\n")),
         )?;
         // clusterctl would download cert-manager, which we do not use, unless it can create these two kinds.
-        plane.install_crds(vec![cert_manager_crd("Issuer"), cert_manager_crd("Certificate")]).await?;
+        plane
+            .install_crds(["Issuer", "Certificate"].map(|kind| loose_crd("cert-manager.io/v1", kind)).into())
+            .await?;
         Ok(home)
     }
 
@@ -61,21 +64,4 @@ impl Home {
         command.args(arguments.split_whitespace());
         command
     }
-}
-
-fn cert_manager_crd(kind: &str) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema =
-        json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": { "name": format!("{plural}.cert-manager.io") },
-        "spec": {
-            "group": "cert-manager.io",
-            "scope": "Namespaced",
-            "names": { "kind": kind, "plural": plural },
-            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
-        },
-    })
 }

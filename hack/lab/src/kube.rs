@@ -169,7 +169,7 @@ impl Kube {
                 if group.name() == "networking.k8s.io" {
                     continue;
                 }
-                for (resource, capabilities) in group.recommended_resources() {
+                for (resource, capabilities) in group.resources_by_stability() {
                     kinds.entry(resource.kind.clone()).or_insert((resource, capabilities.scope));
                 }
             }

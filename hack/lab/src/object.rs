@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 pub struct Object(pub Value);
@@ -56,6 +56,27 @@ impl Deref for Object {
     fn deref(&self) -> &Value {
         &self.0
     }
+}
+
+/// A namespaced CRD whose objects may have any fields, for a program that the lab does not run.
+pub(crate) fn loose_crd(api_version: &str, kind: &str) -> Value {
+    let ((group, version), plural) =
+        (api_version.split_once('/').unwrap_or_default(), kind.to_lowercase() + "s");
+    let schema =
+        json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": { "name": format!("{plural}.{group}") },
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": { "kind": kind, "plural": plural },
+            "versions": [
+                { "name": version, "served": true, "storage": true, "schema": schema, "subresources": { "status": {} } },
+            ],
+        },
+    })
 }
 
 /// The objects of a YAML stream.
