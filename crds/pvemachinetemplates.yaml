@@ -174,7 +174,7 @@ spec:
                                     minLength: 1
                                     type: string
                                   defaultRoute:
-                                    description: "Route everything through the pool's gateway. Omitted: true for the machine's first gateway of each IP family."
+                                    description: "Route everything through the pool's gateway. Omitted: true for the first gateway of each IP family, in the machine and in each VRF."
                                     type: boolean
                                   kind:
                                     description: The pool's kind, such as `InClusterIPPool`.
@@ -211,6 +211,12 @@ spec:
                             dhcp6:
                               description: Ask for an IPv6 address by DHCP.
                               type: boolean
+                            guestMtu:
+                              description: The MTU in the guest, where it is to differ from `mtu`.
+                              format: int64
+                              maximum: 65520.0
+                              minimum: 576.0
+                              type: integer
                             model:
                               description: "The NIC model. Omitted: the template's, else `virtio`."
                               maxLength: 128
@@ -219,11 +225,14 @@ spec:
                               - message: "must be a name as Proxmox shows it: letters, digits and _ . + - only"
                                 rule: self.trim().matches('^[A-Za-z0-9][A-Za-z0-9_.+-]*$')
                             mtu:
-                              description: The MTU, in Proxmox and in the guest.
+                              description: The MTU, in Proxmox and in the guest. 1 is the bridge's.
                               format: int64
                               maximum: 65520.0
-                              minimum: 576.0
+                              minimum: 1.0
                               type: integer
+                              x-kubernetes-validations:
+                              - message: must be at least 576, or 1 for the bridge's
+                                rule: self == 1 || self >= 576
                             name:
                               description: "The name in the guest. Omitted: `eth<N>`."
                               maxLength: 15
@@ -239,6 +248,12 @@ spec:
                                   rule: isIP(self.trim())
                               maxItems: 8
                               type: array
+                            queues:
+                              description: "The NIC's packet queues. Omitted: the template's."
+                              format: int64
+                              maximum: 64.0
+                              minimum: 0.0
+                              type: integer
                             routes:
                               description: Static routes.
                               items:
@@ -248,13 +263,20 @@ spec:
                                     format: int64
                                     minimum: 0.0
                                     type: integer
+                                  table:
+                                    description: "The routing table. Omitted: the VRF's, else the main one."
+                                    format: int64
+                                    minimum: 1.0
+                                    type: integer
                                   to:
-                                    description: The destination network.
+                                    description: "The destination: a network, one address, or `default` for all of the gateway's IP family."
                                     maxLength: 52
                                     type: string
                                     x-kubernetes-validations:
-                                    - message: must be a network with its prefix length, such as 198.51.100.0/24 or 0.0.0.0/0
-                                      rule: isCIDR(self.trim())
+                                    - message: must be a network such as 198.51.100.0/24, an IP address, or default
+                                      rule: >-
+                                        isCIDR(self.trim()) || isIP(self.trim()) || self.trim().lowerAscii() in
+                                        ['default', 'all']
                                   via:
                                     description: "The gateway. Omitted: the network is on the link."
                                     maxLength: 48
@@ -264,6 +286,41 @@ spec:
                                       rule: isIP(self.trim())
                                 required:
                                 - to
+                                type: object
+                              maxItems: 32
+                              type: array
+                            routingPolicy:
+                              description: Rules that choose a routing table, as `ip rule` shows them.
+                              items:
+                                properties:
+                                  from:
+                                    description: The packets' source, written as a route's `to`. Give this, `to` or both.
+                                    maxLength: 52
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must be a network such as 198.51.100.0/24, an IP address, or default
+                                      rule: >-
+                                        isCIDR(self.trim()) || isIP(self.trim()) || self.trim().lowerAscii() in
+                                        ['default', 'all']
+                                  priority:
+                                    description: Rules with lower numbers are tried first.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                  table:
+                                    description: The routing table for them. Only a VRF's rule may leave it out.
+                                    format: int64
+                                    minimum: 1.0
+                                    type: integer
+                                  to:
+                                    description: The packets' destination.
+                                    maxLength: 52
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must be a network such as 198.51.100.0/24, an IP address, or default
+                                      rule: >-
+                                        isCIDR(self.trim()) || isIP(self.trim()) || self.trim().lowerAscii() in
+                                        ['default', 'all']
                                 type: object
                               maxItems: 32
                               type: array
@@ -305,6 +362,10 @@ spec:
                                 self.matches(r'(?i)^\s*[0-9]{1,7}([.][0-9]+)?\s*[mgt]i?b?\s*$') &&
                                 self.matches('[1-9]')
                         type: object
+                      notes:
+                        description: The VM's notes in Proxmox, above the line by which capve knows it.
+                        maxLength: 4096
+                        type: string
                       onFailure:
                         description: "`Replace` (the default) has a machine replaced when its bootstrap fails or times out. `Keep` keeps it for a look. May change."
                         enum:
@@ -359,6 +420,13 @@ spec:
                       rootDisk:
                         description: "The disk that the VM boots from. From an image: 20Gi."
                         properties:
+                          device:
+                            description: "Which of the template's disks this is, such as `scsi1`. Omitted: the first in its boot order."
+                            maxLength: 128
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a name as Proxmox shows it: letters, digits and _ . + - only"
+                              rule: self.trim().matches('^[A-Za-z0-9][A-Za-z0-9_.+-]*$')
                           format:
                             description: The disk's format on a file storage. A linked clone has its template's.
                             enum:
@@ -425,6 +493,20 @@ spec:
                                 x-kubernetes-validations:
                                 - message: "must be a name as Proxmox shows it: letters, digits and _ . + - only"
                                   rule: self.trim().matches('^[A-Za-z0-9][A-Za-z0-9_.+-]*$')
+                              snapshot:
+                                description: A snapshot of the template to clone, in place of its present state.
+                                maxLength: 128
+                                type: string
+                                x-kubernetes-validations:
+                                - message: "must be a name as Proxmox shows it: letters, digits and _ . + - only"
+                                  rule: self.trim().matches('^[A-Za-z0-9][A-Za-z0-9_.+-]*$')
+                              tagMatch:
+                                description: "`Subset` (the default) lets the template have other tags too, `Exact` does not, and `Closest` takes the one with the fewest others."
+                                enum:
+                                - Subset
+                                - Exact
+                                - Closest
+                                type: string
                               tags:
                                 description: Tags that the template has, all of them.
                                 items:
@@ -522,6 +604,103 @@ spec:
                         x-kubernetes-validations:
                         - message: start must not be above end
                           rule: self.start <= self.end
+                      vrfs:
+                        description: VRFs in the guest. They need netplan or Ignition.
+                        items:
+                          properties:
+                            interfaces:
+                              description: Its members, by their names in the guest, such as `eth1`.
+                              items:
+                                maxLength: 15
+                                type: string
+                              maxItems: 8
+                              type: array
+                            name:
+                              description: The VRF's device name in the guest.
+                              maxLength: 15
+                              pattern: ^[A-Za-z][A-Za-z0-9_-]*$
+                              type: string
+                            routes:
+                              description: Static routes in its table.
+                              items:
+                                properties:
+                                  metric:
+                                    description: The route's metric.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                  table:
+                                    description: "The routing table. Omitted: the VRF's, else the main one."
+                                    format: int64
+                                    minimum: 1.0
+                                    type: integer
+                                  to:
+                                    description: "The destination: a network, one address, or `default` for all of the gateway's IP family."
+                                    maxLength: 52
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must be a network such as 198.51.100.0/24, an IP address, or default
+                                      rule: >-
+                                        isCIDR(self.trim()) || isIP(self.trim()) || self.trim().lowerAscii() in
+                                        ['default', 'all']
+                                  via:
+                                    description: "The gateway. Omitted: the network is on the link."
+                                    maxLength: 48
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must be an IP address without a prefix length, such as 192.0.2.1
+                                      rule: isIP(self.trim())
+                                required:
+                                - to
+                                type: object
+                              maxItems: 32
+                              type: array
+                            routingPolicy:
+                              description: Rules that lead packets to its table.
+                              items:
+                                properties:
+                                  from:
+                                    description: The packets' source, written as a route's `to`. Give this, `to` or both.
+                                    maxLength: 52
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must be a network such as 198.51.100.0/24, an IP address, or default
+                                      rule: >-
+                                        isCIDR(self.trim()) || isIP(self.trim()) || self.trim().lowerAscii() in
+                                        ['default', 'all']
+                                  priority:
+                                    description: Rules with lower numbers are tried first.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                  table:
+                                    description: The routing table for them. Only a VRF's rule may leave it out.
+                                    format: int64
+                                    minimum: 1.0
+                                    type: integer
+                                  to:
+                                    description: The packets' destination.
+                                    maxLength: 52
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must be a network such as 198.51.100.0/24, an IP address, or default
+                                      rule: >-
+                                        isCIDR(self.trim()) || isIP(self.trim()) || self.trim().lowerAscii() in
+                                        ['default', 'all']
+                                type: object
+                              maxItems: 32
+                              type: array
+                            table:
+                              description: Its routing table.
+                              format: int64
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - name
+                          - table
+                          type: object
+                        maxItems: 8
+                        type: array
                     required:
                     - source
                     type: object

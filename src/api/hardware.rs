@@ -39,6 +39,9 @@ pub enum Firmware {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RootDisk {
+    /// Which of the template's disks this is, such as `scsi1`. Omitted: the first in its boot order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<Name>,
     /// The disk is grown to this size. One that is larger already stays as it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<Size>,

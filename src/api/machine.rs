@@ -9,7 +9,7 @@ use super::{
     Initialization,
     hardware::{Cpu, DataDisk, Firmware, Memory, PciDevice, RootDisk},
     names::{Name, PoolName, Tag},
-    network::Interface,
+    network::{Interface, Vrf},
     report::Report,
     source::{CloneMode, Source},
     units::Span,
@@ -108,6 +108,10 @@ pub struct Settings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub interfaces: Vec<Interface>,
+    /// VRFs in the guest. They need netplan or Ignition.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub vrfs: Vec<Vrf>,
     /// PCI devices, by resource mapping. The VM goes to a host that has them free.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
@@ -121,6 +125,10 @@ pub struct Settings {
     /// `false` keeps the VM's disks out of Proxmox's backups. Omitted: as the template has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<bool>,
+    /// The VM's notes in Proxmox, above the line by which capve knows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096))]
+    pub notes: Option<String>,
     /// Proxmox tags, beside those for its cluster and role, and those that the VM has from its template or by hand. May change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]

@@ -24,6 +24,7 @@ pub use template::{PveClusterTemplate, PveMachinePoolTemplate, PveMachineTemplat
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// The group of our kinds.
 pub const GROUP: &str = "infrastructure.cluster.x-k8s.io";
@@ -53,6 +54,15 @@ pub(crate) const STRANDED_ANNOTATION_PREFIX: &str = "stranded.pve.infrastructure
 /// On an IPAddressClaim, in place of an owner reference: `kind/name` of what uses its address.
 pub(crate) const HOLDER_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/held-by";
 
+/// On an adopted PveMachine: the names of its IPAddressClaims in the order of its pools, with commas between.
+pub(crate) const CLAIMS_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/claims";
+
+/// On all that `capve adopt` makes: the name of the cluster that it is for.
+pub(crate) const ADOPTED_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/adopted-for";
+
+/// On a Cluster that `capve adopt` has paused, until it is done.
+pub(crate) const HANDOVER_ANNOTATION: &str = "pve.infrastructure.cluster.x-k8s.io/handover";
+
 /// Marks the PveMachine that is a cluster's load balancer. Unlike its owner reference, it survives a restore.
 pub const LOAD_BALANCER_LABEL: &str = "pve.infrastructure.cluster.x-k8s.io/load-balancer";
 
@@ -70,6 +80,12 @@ pub(crate) const ABANDONED_VM_ANNOTATION: &str = "pve.infrastructure.cluster.x-k
 
 /// Keeps one of our objects until what it stands for is gone.
 pub const FINALIZER: &str = "pve.infrastructure.cluster.x-k8s.io/cleanup";
+
+/// Keeps a credentials Secret for the PveCluster `name`. Each has its own, so that clusters which share a Secret need
+/// not know of one another.
+pub(crate) fn secret_finalizer(name: &str) -> String {
+    format!("pve.{GROUP}/cluster-{}", hex::encode(&Sha256::digest(name)[..6]))
+}
 
 /// How far an object has come, in the terms of Cluster API's contract.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

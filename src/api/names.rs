@@ -80,8 +80,8 @@ checked_string!(
     "must be an IP address without a prefix length, such as 192.0.2.1"
 );
 checked_string!(
-    /// A network in CIDR notation.
+    /// A network in CIDR notation, one address, or `default`.
     Cidr, 52,
-    "isCIDR(self.trim())",
-    "must be a network with its prefix length, such as 198.51.100.0/24 or 0.0.0.0/0"
+    "isCIDR(self.trim()) || isIP(self.trim()) || self.trim().lowerAscii() in ['default', 'all']",
+    "must be a network such as 198.51.100.0/24, an IP address, or default"
 );

@@ -1,4 +1,4 @@
-//! A VM's network interfaces.
+//! A VM's network interfaces, and the guest's routing.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,10 +19,20 @@ pub struct Interface {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 4094))]
     pub vlan: Option<u32>,
-    /// The MTU, in Proxmox and in the guest.
+    /// The MTU, in Proxmox and in the guest. 1 is the bridge's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 65520), extend("x-kubernetes-validations" = [
+        {"rule": "self == 1 || self >= 576", "message": "must be at least 576, or 1 for the bridge's"},
+    ]))]
+    pub mtu: Option<u32>,
+    /// The MTU in the guest, where it is to differ from `mtu`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 576, max = 65520))]
-    pub mtu: Option<u32>,
+    pub guest_mtu: Option<u32>,
+    /// The NIC's packet queues. Omitted: the template's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 64))]
+    pub queues: Option<u32>,
     /// The NIC model. Omitted: the template's, else `virtio`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Name>,
@@ -44,6 +54,10 @@ pub struct Interface {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub routes: Vec<Route>,
+    /// Rules that choose a routing table, as `ip rule` shows them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub routing_policy: Vec<RoutingRule>,
 }
 
 /// A Cluster API IPAM pool.
@@ -66,7 +80,7 @@ pub struct PoolRef {
 pub struct PoolAddress {
     #[serde(flatten)]
     pub pool: PoolRef,
-    /// Route everything through the pool's gateway. Omitted: true for the machine's first gateway of each IP family.
+    /// Route everything through the pool's gateway. Omitted: true for the first gateway of each IP family, in the machine and in each VRF.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_route: Option<bool>,
     /// The metric of that default route.
@@ -76,7 +90,7 @@ pub struct PoolAddress {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Route {
-    /// The destination network.
+    /// The destination: a network, one address, or `default` for all of the gateway's IP family.
     pub to: Cidr,
     /// The gateway. Omitted: the network is on the link.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,4 +98,48 @@ pub struct Route {
     /// The route's metric.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metric: Option<u32>,
+    /// The routing table. Omitted: the VRF's, else the main one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub table: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RoutingRule {
+    /// The packets' source, written as a route's `to`. Give this, `to` or both.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Cidr>,
+    /// The packets' destination.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<Cidr>,
+    /// The routing table for them. Only a VRF's rule may leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub table: Option<u32>,
+    /// Rules with lower numbers are tried first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Vrf {
+    /// The VRF's device name in the guest.
+    #[schemars(length(max = 15), regex(pattern = "^[A-Za-z][A-Za-z0-9_-]*$"))]
+    pub name: String,
+    /// Its routing table.
+    #[schemars(range(min = 1))]
+    pub table: u32,
+    /// Its members, by their names in the guest, such as `eth1`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(max = 15)))]
+    pub interfaces: Vec<String>,
+    /// Static routes in its table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub routes: Vec<Route>,
+    /// Rules that lead packets to its table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub routing_policy: Vec<RoutingRule>,
 }

@@ -24,6 +24,7 @@ pub struct Source {
     "rule": "[has(self.name), has(self.vmid), has(self.tags)].exists_one(given, given)",
     "message": "set exactly one of name, vmid and tags",
 }]))]
+#[serde(rename_all = "camelCase")]
 pub struct TemplateSelector {
     /// The template's name.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,6 +37,20 @@ pub struct TemplateSelector {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 16))]
     pub tags: Vec<Tag>,
+    /// `Subset` (the default) lets the template have other tags too, `Exact` does not, and `Closest` takes the one with the fewest others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tag_match: Option<TagMatch>,
+    /// A snapshot of the template to clone, in place of its present state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TagMatch {
+    #[default]
+    Subset,
+    Exact,
+    Closest,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -25,6 +25,7 @@ pub const DEPLOYMENT_NAME_LABEL: &str = "cluster.x-k8s.io/deployment-name";
 pub const POOL_NAME_LABEL: &str = "cluster.x-k8s.io/pool-name";
 pub const SET_NAME_LABEL: &str = "cluster.x-k8s.io/set-name";
 pub(crate) const TEMPLATE_HASH_LABEL: &str = "machine-template-hash";
+pub(crate) const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
 pub(crate) const MOVE_HIERARCHY_LABEL: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 
@@ -69,6 +70,18 @@ pub fn inherited_labels(owner: &impl ResourceExt) -> BTreeMap<String, String> {
     let filter = owner.labels().get(WATCH_FILTER_LABEL).map(|value| (WATCH_FILTER_LABEL, value.as_str()));
     let labels = cluster_name(owner).map(|name| (CLUSTER_NAME_LABEL, name)).into_iter().chain(filter);
     labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+/// What the Machine with `labels` has in common with its siblings, which are spread over hosts.
+pub(crate) fn group_of(namespace: &str, cluster: &str, labels: &BTreeMap<String, String>) -> String {
+    let set =
+        [DEPLOYMENT_NAME_LABEL, POOL_NAME_LABEL, SET_NAME_LABEL].iter().find_map(|label| labels.get(*label));
+    let set = if labels.contains_key(CONTROL_PLANE_LABEL) {
+        "(control plane)"
+    } else {
+        set.map_or("", String::as_str)
+    };
+    format!("{namespace}/{cluster}/{set}")
 }
 
 /// An object's name as Cluster API puts it in a label: one that is too long becomes its FNV-1a hash.

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Vm;
 use crate::{
     proxmox::{Inventory, VmRef},
     time::between,
@@ -21,6 +22,13 @@ pub struct Seen {
     /// QEMU's state, if the VM is halted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub halted: Option<String>,
+}
+
+impl Seen {
+    pub(crate) fn of(vm: &Vm, is_running: bool) -> Self {
+        let text = |key| vm.config.get(key).map(str::to_owned);
+        Self { name: text("name"), lock: text("lock"), ..Presence::of(is_running).into() }
+    }
 }
 
 impl From<Presence> for Seen {

@@ -112,7 +112,7 @@ impl Finding {
         Self { hidden_without: privileges, ..self }
     }
 
-    pub(super) fn is_failure(&self) -> bool {
+    pub(crate) fn is_failure(&self) -> bool {
         self.status == Status::Failed
     }
 

@@ -125,6 +125,9 @@ impl Error {
         if self.message.contains("too old to run machine type") {
             return Some("machine");
         }
+        if self.message.contains("snapshot '") && self.message.contains("' does not exist") {
+            return Some("snapname");
+        }
         let (_, details) = self.message.split_once("Parameter verification failed.")?;
         let (parameter, _) = details.split_once(':').filter(|_| self.kind == ErrorKind::Other)?;
         Some(parameter.trim())

@@ -19,6 +19,7 @@ pub struct CloneOptions {
     pub description: String,
     pub pool: Option<String>,
     pub full: bool,
+    pub snapshot: Option<String>,
     pub storage: Option<String>,
     pub format: Option<String>,
 }
@@ -63,7 +64,7 @@ impl Client {
     }
 
     pub async fn clone_vm(&self, source: &VmRef, new: &VmRef, options: &CloneOptions) -> Result<Upid> {
-        let CloneOptions { name, description, pool, full, storage, format } = options;
+        let CloneOptions { name, description, pool, full, snapshot, storage, format } = options;
         let request = Request::post("/nodes/{node}/qemu/{vmid}/clone")
             .vm(source)
             .param("newid", new.vmid)
@@ -72,6 +73,7 @@ impl Client {
             .param("full", u8::from(*full))
             .param_if("target", Some(&new.host).filter(|target| **target != source.host))
             .param_if("pool", pool.as_ref())
+            .param_if("snapname", snapshot.as_ref())
             .param_if("storage", storage.as_ref())
             .param_if("format", format.as_ref());
         self.call(request).await

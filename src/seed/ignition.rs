@@ -68,9 +68,8 @@ fn files(seed: &Seed) -> Vec<(String, String)> {
         ("/etc/hostname".into(), format!("{}\n", seed.identity.hostname)),
         ("/etc/proxmox-env".into(), environment(seed)),
     ];
-    files.extend(seed.network.interfaces.iter().map(|interface| {
-        (format!("/etc/systemd/network/10-{}.network", interface.name), interface.networkd_unit())
-    }));
+    let units = seed.network.networkd_units().into_iter();
+    files.extend(units.map(|(name, text)| (format!("/etc/systemd/network/{name}"), text)));
     files
 }
 

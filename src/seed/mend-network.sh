@@ -35,7 +35,7 @@ identify_by_mac() {
   wait_until_configured "$1"
 }
 
-# Usage: add_route NAME DESTINATION [via GATEWAY] [metric METRIC]
+# Usage: add_route NAME DESTINATION [via GATEWAY] [metric METRIC] [table TABLE]
 # cloud-init's routes for ifupdown name no device, which a route without a gateway needs.
 add_route() {
   grep -qs "^iface $1 " /etc/network/interfaces.d/50-cloud-init* || return 0

@@ -4,6 +4,7 @@ mod identity;
 mod ignition;
 mod iso;
 mod network;
+mod routing;
 #[cfg(test)]
 mod tests;
 mod vendor;
@@ -11,7 +12,8 @@ pub(crate) mod yaml;
 
 pub use identity::{Identity, META_DATA_KEYS};
 pub use ignition::is_ignition;
-pub use network::{Interface, Network, Route};
+pub use network::{Interface, Network};
+pub use routing::{Route, Rule, Vrf};
 use vendor::{Boot, vendor_data};
 
 /// The most bootstrap data that a seed takes, which is also the most that a Secret holds.

@@ -1,16 +1,18 @@
 //! The guest's network, as a version 2 `network-config` or as systemd-networkd units.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::routing::{Route, Rule, Vrf, netplan_lines};
 use super::yaml::{list, quote};
 use super::{Error, require};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Network {
     pub interfaces: Vec<Interface>,
+    pub vrfs: Vec<Vrf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,32 +25,13 @@ pub struct Interface {
     pub dhcp6: bool,
     pub addresses: Vec<IpNet>,
     pub routes: Vec<Route>,
+    pub rules: Vec<Rule>,
     pub nameservers: Vec<IpAddr>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Route {
-    /// `0.0.0.0/0` or `::/0` for a default route.
-    pub to: IpNet,
-    /// Without one, the destination is on the link.
-    pub via: Option<IpAddr>,
-    pub metric: Option<u32>,
-}
-
-impl Route {
-    pub(crate) fn validate(&self) -> Result<(), Error> {
-        require(
-            self.via.is_none_or(|via| via.is_ipv4() == self.to.addr().is_ipv4()),
-            "interfaces[].routes[].to",
-            &self.to.to_string(),
-            "its gateway is of the other IP family; make both IPv4 or both IPv6",
-        )
-    }
 }
 
 impl Network {
     pub(super) fn validate(&self) -> Result<(), Error> {
-        Self::validate_names(self.interfaces.iter().map(|interface| interface.name.clone()))?;
+        Self::validate_names(self.interfaces.iter().map(|interface| interface.name.clone()), &self.vrfs)?;
         let mut macs = BTreeSet::new();
         for Interface { mac, routes, .. } in &self.interfaces {
             require(
@@ -63,29 +46,28 @@ impl Network {
                 mac,
                 "give each of the VM's NICs its own",
             )?;
-            routes.iter().try_for_each(Route::validate)?;
+            routes.iter().try_for_each(|route| route.validate("interfaces[].routes[].to"))?;
         }
         Ok(())
     }
 
-    /// Checks the names of a machine's interfaces, which are known before it has a VM.
-    pub(crate) fn validate_names(names: impl IntoIterator<Item = String>) -> Result<(), Error> {
+    /// Checks the names of a machine's interfaces and VRFs, which are known before it has a VM.
+    pub(crate) fn validate_names(
+        interfaces: impl IntoIterator<Item = String>,
+        vrfs: &[Vrf],
+    ) -> Result<(), Error> {
         let mut taken = BTreeSet::new();
-        for name in names {
+        let interfaces = interfaces.into_iter().map(|name| ("interfaces[].name", name));
+        for (field, name) in interfaces.chain(vrfs.iter().map(|vrf| ("vrfs[].name", vrf.name.clone()))) {
             require(
                 name.len() <= 15
                     && name.starts_with(|c: char| c.is_ascii_alphabetic())
                     && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
-                "interfaces[].name",
+                field,
                 &name,
                 "use a letter and then up to 14 letters, digits, hyphens, underscores or dots",
             )?;
-            require(
-                taken.insert(name.clone()),
-                "interfaces[].name",
-                &name,
-                "give each interface its own name",
-            )?;
+            require(taken.insert(name.clone()), field, &name, "give each interface its own name")?;
         }
         Ok(())
     }
@@ -97,17 +79,54 @@ impl Network {
             return "version: 2\nethernets: {}\n".into();
         }
         let mut config = String::from("version: 2\nethernets:\n");
-        for interface in &self.interfaces {
+        let Self { interfaces, vrfs } = self.with_vrf_routes_on_members();
+        for interface in &interfaces {
             config += &format!("  {}:\n", quote(&interface.name));
             config.extend(interface.ethernet().iter().map(|line| format!("    {line}\n")));
         }
+        if !vrfs.is_empty() {
+            config += "vrfs:\n";
+        }
+        for vrf in &vrfs {
+            config += &format!("  {}:\n", quote(&vrf.name));
+            config.extend(vrf.netplan().iter().map(|line| format!("    {line}\n")));
+        }
         config
+    }
+
+    /// The same as systemd-networkd's units, for guests without cloud-init: each one's file name and text.
+    pub(super) fn networkd_units(&self) -> Vec<(String, String)> {
+        let Self { interfaces, vrfs } = self.with_vrf_routes_on_members();
+        let interfaces = interfaces.iter().map(|interface| {
+            let vrf = vrfs.iter().find(|vrf| vrf.interfaces.contains(&interface.name));
+            (format!("10-{}.network", interface.name), interface.networkd_unit(vrf))
+        });
+        interfaces.chain(vrfs.iter().flat_map(Vrf::networkd_units)).collect()
+    }
+
+    /// systemd-networkd sends a VRF's own route out through the VRF's device, where no gateway is. So each goes to the
+    /// member on whose subnet its gateway lies, or else to the first.
+    fn with_vrf_routes_on_members(&self) -> Self {
+        let Self { mut interfaces, mut vrfs } = self.clone();
+        for vrf in &mut vrfs {
+            for route in std::mem::take(&mut vrf.routes) {
+                let members = interfaces.iter_mut().filter(|it| vrf.interfaces.contains(&it.name));
+                let reaches = |it: &Interface| {
+                    route.via.is_some_and(|via| it.addresses.iter().any(|net| net.contains(&via)))
+                };
+                match members.min_by_key(|member| !reaches(member)) {
+                    Some(member) => member.routes.push(route),
+                    None => vrf.routes.push(route),
+                }
+            }
+        }
+        Self { interfaces, vrfs }
     }
 }
 
 impl Interface {
     fn ethernet(&self) -> Vec<String> {
-        let Self { name, mac, mtu, dhcp4, dhcp6, addresses, routes, nameservers } = self;
+        let Self { name, mac, mtu, dhcp4, dhcp6, addresses, routes: _, rules, nameservers } = self;
         let mut lines = vec![
             // cloud-init compares this with the kernel's lower-case text.
             format!("match: {{macaddress: {}}}", quote(&mac.to_ascii_lowercase())),
@@ -126,28 +145,14 @@ impl Interface {
         if !nameservers.is_empty() {
             lines.push(format!("nameservers: {{addresses: {}}}", list(nameservers)));
         }
-        if !routes.is_empty() {
-            lines.push("routes:".into());
-        }
-        for route in &self.routes_with_gateways() {
-            // Talos refuses a route without `via`. The unspecified address means the same to every reader.
-            let via = route.via.unwrap_or(match route.to {
-                IpNet::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-                IpNet::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-            });
-            lines.push(format!("  - to: \"{}\"", route.to.trunc()));
-            lines.push(format!("    via: \"{via}\""));
-            lines.extend(route.metric.map(|metric| format!("    metric: {metric}")));
-            if self.gateway_is_off_subnet(route) {
-                lines.push("    on-link: true".into());
-            }
-        }
+        lines.extend(netplan_lines(&self.routes_with_gateways(), rules, |route| {
+            self.gateway_is_off_subnet(route)
+        }));
         lines
     }
 
-    /// The same as a `.network` unit, for guests without cloud-init.
-    pub(super) fn networkd_unit(&self) -> String {
-        let Self { name: _, mac, mtu, dhcp4, dhcp6, addresses, routes, nameservers } = self;
+    fn networkd_unit(&self, vrf: Option<&Vrf>) -> String {
+        let Self { name: _, mac, mtu, dhcp4, dhcp6, addresses, routes, rules, nameservers } = self;
         let dhcp = match (dhcp4, dhcp6) {
             (true, true) => "yes",
             (true, false) => "ipv4",
@@ -158,6 +163,7 @@ impl Interface {
         let mut unit = format!("[Match]\nMACAddress={}\nType=ether\n", mac.to_ascii_lowercase());
         unit.extend(mtu.map(|mtu| format!("\n[Link]\nMTUBytes={mtu}\n")));
         unit += &format!("\n[Network]\nDHCP={dhcp}\n");
+        unit.extend(vrf.map(|vrf| format!("VRF={}\n", vrf.name)));
         unit.extend(addresses.iter().map(|address| format!("Address={address}\n")));
         unit.extend(nameservers.iter().map(|server| format!("DNS={server}\n")));
         if *dhcp4 {
@@ -166,14 +172,8 @@ impl Interface {
         if *dhcp6 {
             unit += "\n[DHCPv6]\nDUIDType=link-layer\n";
         }
-        for route in routes {
-            unit += &format!("\n[Route]\nDestination={}\n", route.to.trunc());
-            unit.extend(route.via.map(|via| format!("Gateway={via}\n")));
-            unit.extend(route.metric.map(|metric| format!("Metric={metric}\n")));
-            if self.gateway_is_off_subnet(route) {
-                unit += "GatewayOnLink=yes\n";
-            }
-        }
+        unit.extend(routes.iter().map(|route| route.networkd_section(self.gateway_is_off_subnet(route))));
+        unit.extend(rules.iter().map(Rule::networkd_section));
         unit
     }
 
@@ -182,9 +182,10 @@ impl Interface {
     pub(super) fn routes_with_gateways(&self) -> Vec<Route> {
         let mut routes: Vec<Route> = Vec::new();
         let off_subnet = self.routes.iter().filter(|route| self.gateway_is_off_subnet(route));
-        for to in off_subnet.filter_map(|route| route.via).map(IpNet::from) {
-            if routes.iter().all(|route| route.to != to) {
-                routes.push(Route { to, via: None, metric: None });
+        for (via, table) in off_subnet.filter_map(|route| Some((route.via?, route.table))) {
+            let to_gateway = Route { to: via.into(), via: None, metric: None, table };
+            if !routes.contains(&to_gateway) {
+                routes.push(to_gateway);
             }
         }
         routes.extend_from_slice(&self.routes);

@@ -15,7 +15,7 @@ use super::*;
 const DATA: &[u8] = b"## template: jinja\r\n#cloud-config\r\nruncmd: [join --token abcdef.0123456789abcdef]";
 
 fn route(to: &str, via: Option<&str>, metric: Option<u32>) -> Route {
-    Route { to: to.parse().unwrap(), via: via.map(|via| via.parse().unwrap()), metric }
+    Route { to: to.parse().unwrap(), via: via.map(|via| via.parse().unwrap()), metric, table: None }
 }
 
 fn seed() -> Seed {
@@ -49,7 +49,11 @@ fn seed() -> Seed {
         dhcp6: true,
         ..Interface::default()
     };
-    Seed { identity, network: Network { interfaces: vec![fixed, leased] }, install_agent: true }
+    Seed {
+        identity,
+        network: Network { interfaces: vec![fixed, leased], vrfs: Vec::new() },
+        install_agent: true,
+    }
 }
 
 fn read(iso: &[u8], name: &str) -> Vec<u8> {

@@ -3,8 +3,8 @@
 //! They are scripts because cloud-config from the vendor loses each key that the user-data has too (`runcmd`,
 //! `bootcmd`, `packages`).
 
-use super::network::{Interface, Route};
 use super::yaml::quote;
+use super::{Interface, Route};
 
 /// cloud-init runs a boot hook on every boot, before any command of the user-data.
 const MEND_NETWORK: &str = include_str!("mend-network.sh");
@@ -42,10 +42,11 @@ fn network_hook(interfaces: &[Interface], boot: Boot) -> String {
         if *dhcp4 && boot != Boot::Later {
             hook += &format!("identify_by_mac {name}\n");
         }
-        for Route { to, via, metric } in interface.routes_with_gateways() {
+        for Route { to, via, metric, table } in interface.routes_with_gateways() {
             hook += &format!("add_route {name} {}", to.trunc());
             hook.extend(via.map(|via| format!(" via {via}")));
             hook.extend(metric.map(|metric| format!(" metric {metric}")));
+            hook.extend(table.map(|table| format!(" table {table}")));
             hook.push('\n');
         }
     }

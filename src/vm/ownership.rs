@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fmt};
 
 use uuid::Uuid;
 
-use super::record::{Attempt, Record, Stage};
+use super::{
+    record::{Attempt, Record, Stage},
+    spec::desired::MARKER_PREFIX,
+};
 pub use crate::datacenter::{Sighting, Vm};
 use crate::{
     api::{Reason, State},
@@ -25,7 +28,7 @@ pub struct Marker {
 }
 
 impl Marker {
-    const PREFIX: &str = "capve:";
+    const PREAMBLE: &str = "Managed by Cluster API, which knows this VM by the next line. Leave it as it is.";
 
     pub fn new(record: &Record, vmid: Vmid, start_requested: bool) -> Self {
         Self { uuid: record.uuid, vmid, machine: record.owner.clone(), start_requested }
@@ -39,7 +42,7 @@ impl Marker {
     }
 
     fn parse(line: &str) -> Option<Self> {
-        let words = line.trim().strip_prefix(Self::PREFIX)?.split_whitespace();
+        let words = line.trim().strip_prefix(MARKER_PREFIX)?.split_whitespace();
         let fields: BTreeMap<_, _> = words.filter_map(|word| word.split_once('=')).collect();
         Some(Self {
             uuid: fields.get("uuid")?.parse().ok()?,
@@ -54,14 +57,29 @@ impl Marker {
     }
 
     pub fn description(&self) -> String {
-        format!("Managed by Cluster API, which knows this VM by the next line. Leave it as it is.\n\n{self}")
+        format!("{}\n\n{self}", Self::PREAMBLE)
+    }
+
+    /// A description with `notes`, and the marker below them.
+    pub(crate) fn below(&self, notes: &str) -> String {
+        match notes.trim_end() {
+            "" => self.description(),
+            notes => format!("{notes}\n\n{}", self.description()),
+        }
+    }
+
+    /// What is left of `description` without this marker and its preamble.
+    pub(crate) fn removed_from(&self, description: &str) -> String {
+        let is_ours = |line: &&str| line.trim() == Self::PREAMBLE || Self::parse(line).as_ref() == Some(self);
+        let others: Vec<_> = description.lines().filter(|line| !is_ours(line)).collect();
+        others.join("\n").trim_end().trim_start_matches('\n').to_owned()
     }
 }
 
 impl fmt::Display for Marker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let start = if self.start_requested { " start=requested" } else { "" };
-        write!(f, "{} uuid={} vmid={} machine={}{start}", Self::PREFIX, self.uuid, self.vmid, self.machine)
+        write!(f, "{} uuid={} vmid={} machine={}{start}", MARKER_PREFIX, self.uuid, self.vmid, self.machine)
     }
 }
 

@@ -180,6 +180,53 @@ fn is_the_same_after_a_cold_boot(world: World, is_seed_a_disk: bool) {
     });
 }
 
+#[test]
+#[ignore = "boots a real guest: make test-guest"]
+fn a_guest_has_its_vrf_its_routing_rules_and_its_route_tables() {
+    scenario().run(async |lab| {
+        let pool =
+            |name| json!([{ "apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": name }]);
+        let spec = json!({
+            "interfaces": [
+                {
+                    "mtu": 1, "addressesFromPools": pool("lan"),
+                    "routes": [{ "to": "default", "via": "192.0.2.2", "table": 100 }],
+                    "routingPolicy": [{ "from": "192.0.2.0/24", "table": 100, "priority": 1000 }],
+                },
+                { "mtu": 1500, "guestMtu": 1450, "queues": 2, "addressesFromPools": pool("storage") },
+            ],
+            "vrfs": [{
+                "name": "blue", "table": 500, "interfaces": ["eth1"],
+                "routes": [{ "to": "203.0.113.128/25", "via": "198.51.100.2" }],
+                "routingPolicy": [{ "to": "203.0.113.128/25", "priority": 900 }],
+            }],
+        });
+        let kubeadm =
+            json!({ "path": "/usr/local/bin/kubeadm", "permissions": "0755", "content": STAND_IN_KUBEADM });
+        let guest = create_machine(lab, Image::debian()?, spec, json!({ "files": [kubeadm] })).await?;
+        tokio::try_join!(
+            hand_out(lab, "lan", "192.0.2.5", 24, "192.0.2.1"),
+            hand_out(lab, "storage", "198.51.100.5", 24, "198.51.100.1"),
+        )?;
+        assert_eq!(final_verdict(lab).await?["status"]["bootstrap"]["verdict"], "Succeeded");
+
+        let shown = guest.shell("ip rule; ip -4 route show table all; ip link show eth1").await?;
+        for expected in [
+            "900:\tfrom all to 203.0.113.128/25 lookup 500",
+            "1000:\tfrom 192.0.2.0/24 lookup 100",
+            "default via 192.0.2.1 dev eth0 proto static",
+            "default via 192.0.2.2 dev eth0 table 100",
+            "default via 198.51.100.1 dev eth1 table 500",
+            "203.0.113.128/25 via 198.51.100.2 dev eth1 table 500",
+            "mtu 1450",
+            "master blue",
+        ] {
+            assert!(shown.contains(expected), "no {expected:?} in:\n{shown}");
+        }
+        assert_cloud_init_is_content(&guest).await
+    });
+}
+
 /// Checks the report of a poisoned kubeadm, and returns the errors that cloud-init itself noticed.
 async fn poisoned(lab: &Lab, config: Value) -> Result<Vec<Value>> {
     let guest = create_machine(lab, Image::debian()?, json!({ "onFailure": "Keep" }), config).await?;

@@ -24,7 +24,7 @@ fn boot(config: &Config) -> Result<Boot> {
     let addresses = vec!["192.0.2.10/24".parse()?];
     let interfaces =
         vec![Interface { name: "eth0".into(), mac: MAC.into(), addresses, ..Interface::default() }];
-    let seed = Seed { identity, network: Network { interfaces }, install_agent: true };
+    let seed = Seed { identity, network: Network { interfaces, vrfs: Vec::new() }, install_agent: true };
     let iso = seed.iso(config.cloud_config().as_bytes())?;
     Ok(Boot {
         vmid: 100,

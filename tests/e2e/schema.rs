@@ -34,6 +34,9 @@ fn bad_specs_are_refused_by_field() {
             (json!({ "memory": { "size": "lots" } }), "memory.size"),
             (json!({ "rootDisk": { "size": "-20Gi" } }), "rootDisk.size"),
             (json!({ "interfaces": [{ "bridge": "vmbr0", "vlan": 5000 }] }), "interfaces[0].vlan"),
+            (json!({ "interfaces": [{ "mtu": 2 }] }), "interfaces[0].mtu"),
+            (json!({ "interfaces": [{ "routes": [{ "to": "everywhere" }] }] }), "interfaces[0].routes[0].to"),
+            (json!({ "vrfs": [{ "name": "a b", "table": 5 }] }), "vrfs[0].name"),
             (json!({ "timeouts": { "create": "soon" } }), "timeouts.create"),
             (json!({ "onFailure": "Explode" }), "onFailure"),
         ] {

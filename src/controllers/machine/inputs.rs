@@ -4,13 +4,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use secrecy::ExposeSecret;
 
 use super::owners::Owners;
 use crate::{
-    api::{PveMachine, Reason, State, conditions::find, network::PoolAddress, units::show_duration},
+    api::{
+        CLAIMS_ANNOTATION, PveMachine, Reason, State, conditions::find, network::PoolAddress,
+        units::show_duration,
+    },
     bootstrap, capi,
-    controllers::shared::{Context, Result, addresses},
+    controllers::shared::{Context, Result, addresses, objects::annotation},
     seed,
     time::between,
     vm::{BootInputs, Desired, Record, spec::network::StaticAddress},
@@ -104,9 +108,20 @@ pub fn claims(machine: &PveMachine) -> Vec<(String, usize, PoolAddress)> {
     let pools = interfaces.flat_map(|(nic, interface)| {
         interface.addresses_from_pools.iter().enumerate().map(move |(n, pool)| (nic, n, pool))
     });
-    pools
-        .map(|(nic, n, pool)| (capi::derived_name(machine, &format!("net{nic}-{n}")), nic, pool.clone()))
-        .collect()
+    // A claim cannot be renamed, so an adopted machine's keep the names that they have. Anyone may write the
+    // annotation, so only names that start as this machine's are believed.
+    let prefix = format!("{}-net", machine.name_any());
+    let mut adopted = annotation(machine, CLAIMS_ANNOTATION).unwrap_or_default().split(',');
+    let claim = |(nic, n, pool): (usize, usize, &PoolAddress)| {
+        let old =
+            adopted.next().filter(|name| name.starts_with(&prefix) && !name.contains(['/', '?', '#', '%']));
+        (
+            old.map_or_else(|| capi::derived_name(machine, &format!("net{nic}-{n}")), str::to_owned),
+            nic,
+            pool.clone(),
+        )
+    };
+    pools.map(claim).collect()
 }
 
 async fn static_addresses(

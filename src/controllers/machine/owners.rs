@@ -8,11 +8,7 @@ use super::surge::Replacer;
 use crate::{
     api::{PveCluster, PveMachine, Reason, State, pool::VERSION_ANNOTATION},
     capi::{self, Cluster, Machine, MachinePool, MachineSpec},
-    controllers::shared::{
-        Caches,
-        caches::beside,
-        objects::{annotation, key},
-    },
+    controllers::shared::{Caches, caches::beside, objects::annotation},
     vm::{Node, Record, spec::desired::Identity},
 };
 
@@ -63,10 +59,7 @@ impl Owners {
 
     pub fn identity(&self, object: &PveMachine, record: &Record) -> Identity {
         let has_node = self.machine.has_node() || record.boot().is_some_and(|boot| boot.had_node);
-        let labels = [capi::DEPLOYMENT_NAME_LABEL, capi::POOL_NAME_LABEL, capi::SET_NAME_LABEL];
-        let set =
-            labels.iter().find_map(|label| self.machine.labels().get(*label)).map_or("", String::as_str);
-        let set = if self.is_control_plane() { "(control plane)" } else { set };
+        let namespace = self.cluster.namespace().unwrap_or_default();
         let domains = match (&self.spec().failure_domain, &self.pool) {
             (Some(domain), _) if !domain.is_empty() => vec![domain.clone()],
             (_, Some(pool)) => pool.spec.failure_domains.clone(),
@@ -74,7 +67,7 @@ impl Owners {
         };
         Identity {
             name: object.name_any(),
-            group: format!("{}/{set}", key(&*self.cluster)),
+            group: capi::group_of(&namespace, &self.cluster.name_any(), self.machine.labels()),
             // A pool's member keeps the version that it was made for, while the pool moves on.
             kubernetes_version: annotation(object, VERSION_ANNOTATION)
                 .map(str::to_owned)

@@ -5,19 +5,17 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::{
     Context, Result, SecretName,
     objects::{self, annotation, is_deleting},
 };
 use crate::{
-    api::{CREDENTIALS_ANNOTATION, GROUP, PveCluster, Reason, State},
+    api::{CREDENTIALS_ANNOTATION, PveCluster, Reason, State, secret_finalizer},
+    capi::MOVE_LABEL,
     datacenter::Datacenter,
     proxmox::{Credentials, CredentialsError},
 };
-
-const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
 
 pub fn from_secret(secret: &Secret) -> Result<Credentials, CredentialsError> {
     Credentials::parse(|key| Some(String::from_utf8_lossy(&secret.data.as_ref()?.get(key)?.0).into_owned()))
@@ -114,7 +112,6 @@ async fn held(api: &Api<Secret>, cluster: &PveCluster) -> Result<Option<Secret>>
     }
 }
 
-/// The Secret gets one finalizer for each cluster, so that clusters which share a Secret need not know of one another.
 fn finalizer(cluster: &PveCluster) -> String {
-    format!("pve.{GROUP}/cluster-{}", hex::encode(&Sha256::digest(cluster.name_any())[..6]))
+    secret_finalizer(&cluster.name_any())
 }

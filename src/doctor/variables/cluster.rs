@@ -104,6 +104,7 @@ impl<'a> Reader<'a> {
             vmid: self.number(TemplateVmid),
             name: self.text(TemplateName).map(Into::into),
             tags: self.list(TemplateTags).map(Into::into).collect(),
+            ..TemplateSelector::default()
         })
     }
 

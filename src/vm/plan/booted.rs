@@ -2,7 +2,6 @@
 
 use std::{ops::ControlFlow::Continue, time::Duration};
 
-use jiff::Timestamp;
 use secrecy::ExposeSecret;
 
 use super::{Flow, LATER, Last, Planner, Query, idle, locked, need, params, rest};
@@ -15,7 +14,7 @@ use crate::{
         BootInputs, Desired, Node,
         ownership::Ownership,
         record::{Attempt, Boot, Op, Presence, SeedVolume, Seen},
-        spec::{hardware::retagged, network::macs},
+        spec::hardware::retagged,
     },
 };
 
@@ -84,7 +83,7 @@ impl<'a> Planner<'a> {
                     _ => self.is_running(vm)?,
                 };
                 let ha = inventory.vms.get(&vm.at.vmid).and_then(|row| row.ha.clone());
-                let seen = Seen { ha, ..seen(vm, running) };
+                let seen = Seen { ha, ..Seen::of(vm, running) };
                 match self.observed.halted.clone().filter(|_| self.observed.is_running.is_some()) {
                     None => seen,
                     halted => {
@@ -142,7 +141,7 @@ impl<'a> Planner<'a> {
     }
 
     fn retag(&self, desired: &Desired, attempt: &Attempt) -> Flow {
-        let tags = desired.all_tags(attempt.own_tags_refused);
+        let tags = desired.all_tags(attempt.own_tags_refused || attempt.adopted.is_some());
         if attempt.tags == tags {
             return Continue(());
         }
@@ -157,31 +156,4 @@ impl<'a> Planner<'a> {
     pub(super) fn note_boot(&self, attempt: &Attempt, change: impl FnOnce(&mut Boot)) -> Flow {
         self.note(attempt, |attempt| attempt.boot.as_mut().map_or((), change))
     }
-}
-
-pub(super) fn first_boot(vm: &Vm, now: Timestamp) -> Boot {
-    Boot {
-        at: now,
-        seen: seen(vm, true),
-        storages: Vec::new(),
-        macs: macs(&vm.config),
-        addresses: Vec::new(),
-        readdress_until: None,
-        report: None,
-        witness: Default::default(),
-        accepted: false,
-        timed_out: false,
-        proved_at: None,
-        had_node: false,
-        has_no_kubelet: false,
-        lost_address: None,
-        pins: Vec::new(),
-        former_hosts: Default::default(),
-        departure: None,
-    }
-}
-
-fn seen(vm: &Vm, running: bool) -> Seen {
-    let text = |key| vm.config.get(key).map(str::to_owned);
-    Seen { presence: Presence::of(running), name: text("name"), lock: text("lock"), ha: None, halted: None }
 }

@@ -203,6 +203,7 @@ fn refused_field(goal: Goal<'_>, attempt: &Attempt, op: &Op, error: &Error) -> O
     Some(match (op, parameter.trim_end_matches(|c: char| c.is_ascii_digit())) {
         (Op::Upload(_) | Op::DeleteSeed(_) | Op::Edit, _) => return None,
         (Op::Download, _) => "source.image",
+        (_, "snapname") => "source.template.snapshot",
         (_, "cpu") => "cpu.type",
         (_, "cores" | "sockets") => "cpu",
         (_, "machine") => "machineType",

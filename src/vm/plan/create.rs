@@ -4,7 +4,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{
-    Call, Flow, LATER, Last, Planner, Query, Rest, SOON, Step, booted, locked, need, or_wait, params,
+    Call, Flow, LATER, Last, Planner, Query, Rest, SOON, Step, locked, need, or_wait, params,
     remove::FAILED_HOSTS, request::overdue, rest, with_digest,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     vm::{
         BootInputs, Desired,
         ownership::{Marker, Ownership},
-        record::{Attempt, Discard, Op, Origin, SeedVolume, Stage, attached_seed},
+        record::{Attempt, Boot, Discard, Op, Origin, SeedVolume, Stage, attached_seed},
         spec::{
             firewall::{self, Review},
             hardware,
@@ -87,7 +87,7 @@ impl<'a> Planner<'a> {
         if !self.current_inventory()?.is_online(&attempt.at.host) {
             return self.discard(attempt, Discard::Failed("the host went offline".into()));
         }
-        let description = Marker::new(self.record, attempt.at.vmid, false).description();
+        let description = Marker::new(self.record, attempt.at.vmid, false).below(&desired.notes);
         let call = match (&desired.source, &attempt.origin) {
             (Source::Template(selector, mode), Some(Origin::Template(source))) => {
                 self.check_source(attempt, selector, source)?;
@@ -141,6 +141,7 @@ impl<'a> Planner<'a> {
             description,
             pool: desired.resource_pool.clone(),
             full,
+            snapshot: desired.snapshot.clone(),
             storage: hardware.storage.clone().filter(|_| direct),
             format: hardware.root_format.filter(|_| direct).map(|format| format.to_string()),
         })
@@ -190,13 +191,14 @@ impl<'a> Planner<'a> {
             return Continue(());
         };
         let mut change = params([("disk", &astray.key), ("storage", storage)]);
-        let format = hardware.root_format.filter(|_| vm.config.root_disk().as_ref() == Some(&astray));
+        let format =
+            hardware.root_format.filter(|_| hardware.root_disk(&vm.config).as_ref() == Some(&astray));
         change.extend(format.map(|format| ("format".to_owned(), format.to_string())));
         self.call(Op::MoveDisk, Call::MoveDisk(vm.at.clone(), with_digest(vm, change)))
     }
 
     fn grow_root_disk(&self, desired: &Desired, attempt: &Attempt, vm: &Vm) -> Flow {
-        match (vm.config.root_disk(), desired.hardware.root_size) {
+        match (desired.hardware.root_disk(&vm.config), desired.hardware.root_size) {
             (Some(disk), Some(bytes)) if disk.size_bytes() < bytes && !attempt.grown => {
                 let digest = vm.config.get("digest").map(str::to_owned);
                 self.call(Op::Resize, Call::Resize { vm: vm.at.clone(), disk: disk.key, bytes, digest })
@@ -243,7 +245,7 @@ impl<'a> Planner<'a> {
             return Continue(());
         }
         let drive = attached.map_or_else(|| seed_drive(&vm.config), |(drive, _)| drive);
-        let description = Marker::new(self.record, vm.at.vmid, true).description();
+        let description = Marker::new(self.record, vm.at.vmid, true).below(&desired.notes);
         let disc = format!("{},media=cdrom", seed.volume);
         self.configure(
             Op::Edit,
@@ -266,7 +268,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn booted<T>(&self, attempt: &Attempt, vm: &Vm) -> Flow<T> {
-        let boot = Some(booted::first_boot(vm, self.now));
+        let boot = Some(Boot::first(vm, self.now));
         self.go_on_with(Attempt {
             stage: Stage::Started,
             boot,

@@ -40,7 +40,7 @@ use super::{
     Goal, Record, RecordError,
     ownership::{Ownership, original_of, ownership},
     placement::storage::Storages,
-    record::{Attempt, Discard, Op, Pin, Presence, SeedVolume, Stage, attached_seed},
+    record::{Attempt, Boot, Discard, Op, Pin, Presence, SeedVolume, Stage, attached_seed},
     spec::seed_drive::has_seed_disk,
 };
 use crate::{
@@ -142,7 +142,7 @@ impl<'a> Planner<'a> {
                 // A record that was restored from an old backup does not know that the VM has started.
                 if marker.start_requested && attempt.stage < Stage::StartRequested {
                     attempt.reach(Stage::Started);
-                    attempt.boot = Some(booted::first_boot(vm, self.now));
+                    attempt.boot = Some(Boot::first(vm, self.now));
                     attempt.discard = None;
                 }
                 if let Some(boot) = &mut attempt.boot {

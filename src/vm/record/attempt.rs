@@ -86,6 +86,16 @@ pub struct Attempt {
     /// Since when a cluster with quorum has shown the VM's host as lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host_dead_since: Option<Timestamp>,
+    /// Set for a VM that another provider made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Adopted>,
+}
+
+/// What stays as the VM's first provider had it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Adopted {
+    /// The addresses that its Machine lists. They may be fewer than the VM has.
+    pub addresses: Vec<IpAddr>,
 }
 
 /// How far an attempt has come. It never goes back.
@@ -163,12 +173,16 @@ impl Attempt {
             firewall_warnings: None,
             ha_hosts: None,
             host_dead_since: None,
+            adopted: None,
         }
     }
 
     /// The VM's static addresses, then those that only its guest knows. It has none until it has booted.
     pub fn addresses(&self) -> Vec<IpAddr> {
         let Some(boot) = &self.boot else { return Vec::new() };
+        if let Some(adopted) = self.adopted.as_ref().filter(|adopted| !adopted.addresses.is_empty()) {
+            return adopted.addresses.clone();
+        }
         let fixed: Vec<_> = self.leases.iter().map(|given| given.address.addr()).collect();
         fixed.iter().chain(boot.addresses.iter().filter(|ip| !fixed.contains(ip))).copied().collect()
     }

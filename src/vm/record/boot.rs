@@ -12,9 +12,10 @@ use crate::{
         report::{Report, Verdict},
     },
     bootstrap::Witness,
+    datacenter::Vm,
     proxmox::Host,
     time::after,
-    vm::spec::desired::Desired,
+    vm::spec::{desired::Desired, network::macs},
 };
 
 /// What is known of a VM that has started.
@@ -78,6 +79,29 @@ pub struct LostAddress {
 }
 
 impl Boot {
+    /// Of a VM that is first seen running at `now`.
+    pub(crate) fn first(vm: &Vm, now: Timestamp) -> Self {
+        Self {
+            at: now,
+            seen: Seen::of(vm, true),
+            storages: Vec::new(),
+            macs: macs(&vm.config),
+            addresses: Vec::new(),
+            readdress_until: None,
+            report: None,
+            witness: Default::default(),
+            accepted: false,
+            timed_out: false,
+            proved_at: None,
+            had_node: false,
+            has_no_kubelet: false,
+            lost_address: None,
+            pins: Vec::new(),
+            former_hosts: Default::default(),
+            departure: None,
+        }
+    }
+
     /// When the VM's present run was first known to be ours.
     pub fn proved_at(&self) -> Timestamp {
         self.proved_at.unwrap_or(self.at)

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use self::{
-    attempt::{Attempt, Discard, Origin, Stage},
+    attempt::{Adopted, Attempt, Discard, Origin, Stage},
     boot::{Boot, LostAddress},
     departure::{Departure, FailedMigration, Progress},
     pin::Pin,
@@ -173,7 +173,7 @@ mod tests {
             "seeds": {"current": {"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-1.iso"}, "litter": [{"host": "pve2", "volume": "local:iso/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-2-clean.iso"}], "uploads": 2, "ignition": true,
                 "image": {"host": "pve2", "volume": "local:import/capve-6f1c1a52-6f0e-4a0b-9a43-0d5f4f1b7c11-1001-3-clean.raw"}, "stays": "no room"},
             "storageChoices": ["disks on tank"], "ownTagsRefused": true, "firewallWarnings": ["w"],
-            "haHosts": ["pve1", "pve2"], "hostDeadSince": "2026-01-01T00:06:00Z",
+            "haHosts": ["pve1", "pve2"], "hostDeadSince": "2026-01-01T00:06:00Z", "adopted": {"addresses": ["192.0.2.5"]},
             "startError": "no memory", "tags": ["a"],
             "boot": {
                 "at": "2026-01-01T00:02:00Z", "seen": {"presence": "Running", "name": "m", "lock": "backup", "ha": "started", "halted": "io-error"},

@@ -21,6 +21,9 @@ use crate::{
     time::after,
 };
 
+/// How the line starts by which we know a VM as ours.
+pub(crate) const MARKER_PREFIX: &str = "capve:";
+
 const DEFAULT_VMIDS: RangeInclusive<u32> = 1000..=999_999;
 const DEFAULT_CREATE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_secs(20 * 60);
@@ -89,6 +92,9 @@ pub struct Desired {
     pub identity: Identity,
     pub hostname: String,
     pub source: Source,
+    /// The template's snapshot to clone.
+    pub snapshot: Option<String>,
+    pub notes: String,
     pub hardware: Hardware,
     pub network: Network,
     pub hosts: HostRules,
@@ -122,6 +128,13 @@ impl Desired {
         let groups = settings.firewall.iter().flat_map(|firewall| &firewall.security_groups);
         Ok(Self {
             hostname: hostname(&identity.name),
+            snapshot: machine
+                .source
+                .template
+                .as_ref()
+                .and_then(|it| it.snapshot.as_ref())
+                .map(Name::to_string),
+            notes: notes(settings)?,
             hardware: Hardware::new(settings, from_image).map_err(State::invalid)?,
             network: Network::new(settings, cluster, from_image).map_err(State::invalid)?,
             hosts: HostRules::new(&identity, &settings.hosts, cluster),
@@ -158,10 +171,9 @@ impl Desired {
         self.identity.node == Node::Joined
     }
 
-    /// The spec's tags and, unless Proxmox has refused them, those for the cluster and the role.
-    pub(crate) fn all_tags(&self, are_ours_refused: bool) -> Vec<String> {
-        let ours =
-            self.identity.tags().into_iter().filter(|tag| !are_ours_refused && !self.tags.contains(tag));
+    /// The spec's tags and, unless the VM goes without them, those for the cluster and the role.
+    pub(crate) fn all_tags(&self, without_ours: bool) -> Vec<String> {
+        let ours = self.identity.tags().into_iter().filter(|tag| !without_ours && !self.tags.contains(tag));
         self.tags.iter().cloned().chain(ours).collect()
     }
 
@@ -169,6 +181,16 @@ impl Desired {
     pub(crate) fn replacement_deadline(&self, since: Timestamp) -> Timestamp {
         after(since, self.create_timeout.saturating_add(self.bootstrap_timeout))
     }
+}
+
+fn notes(settings: &Settings) -> Result<String, State> {
+    let notes = settings.notes.as_deref().unwrap_or_default().trim();
+    if notes.lines().any(|line| line.trim_start().starts_with(MARKER_PREFIX)) {
+        return Err(State::invalid(format!(
+            "notes: no line may start with `{MARKER_PREFIX}`, which marks the VM as its machine's"
+        )));
+    }
+    Ok(notes.to_owned())
 }
 
 pub(crate) fn host_down_timeout(settings: &Settings) -> Result<Duration, State> {

@@ -15,7 +15,7 @@ use crate::{
         units::{GIB, MIB, Size, show_size},
     },
     datacenter::Vm,
-    proxmox::{Params, Properties, VmConfig, Volid},
+    proxmox::{Drive, Params, Properties, VmConfig, Volid},
 };
 
 pub(crate) const EMPTY_CD: &str = "none,media=cdrom";
@@ -31,6 +31,7 @@ pub struct Hardware {
     pub firmware: Option<Firmware>,
     pub machine_type: Option<String>,
     pub storage: Option<String>,
+    pub root_device: Option<String>,
     pub root_size: Option<u64>,
     pub root_format: Option<DiskFormat>,
     pub data_disks: Vec<DataDisk>,
@@ -53,6 +54,10 @@ impl Hardware {
         let cpu = settings.cpu.clone().unwrap_or_default();
         let memory = settings.memory.clone().unwrap_or_default();
         let root = settings.root_disk.clone().unwrap_or_default();
+        let root_device = root.device.as_ref().map(|device| device.as_str().to_ascii_lowercase());
+        if from_image && root_device.as_ref().is_some_and(|device| device != "scsi0") {
+            return Err("rootDisk.device: an image has only the disk scsi0, so leave this out".into());
+        }
         let data_disks = settings.data_disks.iter().map(|disk| {
             let storage = disk.storage.as_ref().map(Name::to_string);
             Ok(DataDisk { serial: disk.name.clone(), size: bytes("dataDisks.size", &disk.size)?, storage })
@@ -74,6 +79,7 @@ impl Hardware {
                 .map(|name| machine_type(name.as_str()))
                 .transpose()?,
             storage: settings.storage.as_ref().map(Name::to_string),
+            root_device,
             root_size: optional("rootDisk.size", root.size)?.or(from_image.then_some(20 * GIB)),
             root_format: root.format,
             data_disks: data_disks.collect::<Result<_, String>>()?,
@@ -94,8 +100,16 @@ impl Hardware {
         count(self.cores, "cores") * count(self.sockets, "sockets")
     }
 
+    /// The disk that `rootDisk` describes.
+    pub(crate) fn root_disk(&self, config: &VmConfig) -> Option<Drive> {
+        match &self.root_device {
+            Some(key) => config.drives().into_iter().find(|drive| drive.key == *key && !drive.is_cdrom()),
+            None => config.root_disk(),
+        }
+    }
+
     pub fn root_size_with(&self, template: &VmConfig) -> u64 {
-        template.root_disk().map_or(0, |disk| disk.size_bytes()).max(self.root_size.unwrap_or(0))
+        self.root_disk(template).map_or(0, |disk| disk.size_bytes()).max(self.root_size.unwrap_or(0))
     }
 
     fn is_q35_with(&self, template: &VmConfig) -> bool {
@@ -110,6 +124,14 @@ impl Hardware {
         let memory = self.memory_with(template);
         if self.balloon.is_some_and(|minimum| minimum > memory) {
             return Err(format!("memory.minimum must not be above the VM's memory of {}", show_size(memory)));
+        }
+        if let (Some(key), Some(boot), None) =
+            (&self.root_device, template.root_disk(), self.root_disk(template))
+        {
+            return Err(format!(
+                "rootDisk.device: the template has no disk {key}; it boots from {}",
+                boot.key
+            ));
         }
         if self.devices.iter().any(|device| device.pcie == Some(true)) && !self.is_q35_with(template) {
             return Err("pciDevices.pcie needs machineType: q35".into());

@@ -8,5 +8,6 @@ pub(crate) mod firewall;
 pub(crate) mod hardware;
 mod hosts;
 pub(crate) mod network;
+mod routing;
 pub(crate) mod seed_drive;
 pub(crate) mod source;

@@ -5,17 +5,15 @@ use std::{collections::BTreeMap, net::IpAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::routing;
 use crate::{
-    api::{
-        PveClusterSpec,
-        machine::Settings,
-        names::Ip,
-        network::{Interface, Route},
-    },
+    api::{PveClusterSpec, machine::Settings, names::Ip, network::Interface},
     proxmox::{GuestInterface, Params, Properties, VmConfig},
     seed,
 };
 
+/// Proxmox's word for the bridge's MTU, which a VirtIO NIC passes on to the guest.
+const BRIDGE_MTU: u32 = 1;
 const DEFAULT_BRIDGE: &str = "vmbr0";
 /// How many of a guest's addresses are kept. What a guest reports is untrusted, and a Machine holds at most 256.
 const MAX_REPORTED_ADDRESSES: usize = 32;
@@ -40,6 +38,7 @@ pub struct StaticAddress {
 pub struct Network {
     /// If this is empty, the VM keeps the template's NICs, on DHCP.
     nics: Vec<Nic>,
+    vrfs: Vec<seed::Vrf>,
     nameservers: Vec<IpAddr>,
     /// The cluster's endpoint, which a guest may hold for a while without it being its own.
     pub(super) endpoint: Option<IpAddr>,
@@ -53,6 +52,7 @@ struct Nic {
     spec: Interface,
     nameservers: Vec<IpAddr>,
     routes: Vec<seed::Route>,
+    rules: Vec<seed::Rule>,
 }
 
 impl Network {
@@ -61,12 +61,14 @@ impl Network {
         if from_image && nics.is_empty() {
             nics.push(Nic::default());
         }
-        let names = nics.iter().enumerate().map(|(index, nic)| nic.name(index));
-        seed::Network::validate_names(names).map_err(|error| error.to_string())?;
+        let names: Vec<_> = nics.iter().enumerate().map(|(index, nic)| nic.name(index)).collect();
+        let vrfs = routing::vrfs(&settings.vrfs, &names)?;
+        seed::Network::validate_names(names, &vrfs).map_err(|error| error.to_string())?;
         let endpoint =
             cluster.control_plane_endpoint.as_ref().and_then(|endpoint| endpoint.host()?.parse().ok());
         Ok(Self {
             nics,
+            vrfs,
             nameservers: addresses("nameservers", &cluster.nameservers)?,
             endpoint,
             api_port: cluster.control_plane_endpoint.clone().unwrap_or_default().port(),
@@ -115,17 +117,21 @@ impl Network {
         let interface = |(index, mac): (usize, String)| {
             let nic = self.nics.get(index).unwrap_or(&inherited);
             let own = || statics.iter().filter(move |given| given.interface == index);
+            // Each VRF has default routes of its own.
+            let is_beside = |other: &&StaticAddress| self.vrf_of(other.interface) == self.vrf_of(index);
+            let neighbours: Vec<_> = statics.iter().filter(is_beside).cloned().collect();
             seed::Interface {
                 name: nic.name(index),
                 mac,
-                mtu: nic.spec.mtu,
+                mtu: nic.spec.guest_mtu.or(nic.spec.mtu.filter(|mtu| *mtu != BRIDGE_MTU)),
                 dhcp4: nic.spec.dhcp4.unwrap_or(own().next().is_none()),
                 dhcp6: nic.spec.dhcp6.unwrap_or(false),
                 addresses: own().map(|given| given.address).collect(),
                 routes: own()
-                    .filter_map(|given| default_route(given, statics))
+                    .filter_map(|given| default_route(given, &neighbours))
                     .chain(nic.routes.clone())
                     .collect(),
+                rules: nic.rules.clone(),
                 nameservers: if nic.nameservers.is_empty() {
                     self.nameservers.clone()
                 } else {
@@ -133,7 +139,14 @@ impl Network {
                 },
             }
         };
-        seed::Network { interfaces: macs(config).into_iter().enumerate().map(interface).collect() }
+        let interfaces = macs(config).into_iter().enumerate().map(interface).collect();
+        seed::Network { interfaces, vrfs: self.vrfs.clone() }
+    }
+
+    /// The table of the VRF that the NIC at `index` is in.
+    fn vrf_of(&self, index: usize) -> Option<u32> {
+        let name = self.nics.get(index)?.name(index);
+        self.vrfs.iter().find(|vrf| vrf.interfaces.contains(&name)).map(|vrf| vrf.table)
     }
 
     /// The machine's own addresses among those that its guest reports: no pod's, no VIP, none link-local.
@@ -162,7 +175,8 @@ impl Nic {
         Ok(Self {
             spec: spec.clone(),
             nameservers: addresses("interfaces.nameservers", &spec.nameservers)?,
-            routes: spec.routes.iter().map(route).collect::<Result<_, _>>()?,
+            routes: routing::routes("interfaces", &spec.routes)?,
+            rules: routing::rules("interfaces", &spec.routing_policy, None)?,
         })
     }
 
@@ -172,7 +186,7 @@ impl Nic {
 
     /// The NIC as Proxmox takes it. One that exists keeps its MAC address and its other options.
     fn device(&self, existing: Option<&Properties>) -> Properties {
-        let Interface { bridge, vlan, mtu, model, .. } = &self.spec;
+        let Interface { bridge, vlan, mtu, queues, model, .. } = &self.spec;
         let existing = existing.cloned().unwrap_or_default();
         let (old_model, mac) = existing.model_and_mac().unzip();
         let model = model.as_ref().map(|model| model.as_str().to_ascii_lowercase());
@@ -189,7 +203,10 @@ impl Nic {
         } else if existing.get("bridge").is_none() {
             device = device.with("bridge", DEFAULT_BRIDGE);
         }
-        device.with_if("tag", *vlan).with_if("mtu", mtu.filter(|_| model == "virtio"))
+        device
+            .with_if("tag", *vlan)
+            .with_if("mtu", mtu.filter(|_| model == "virtio"))
+            .with_if("queues", *queues)
     }
 }
 
@@ -210,7 +227,7 @@ fn default_route(given: &StaticAddress, all: &[StaticAddress]) -> Option<seed::R
         .find(|other| other.default_route == Some(true))
         .or(rivals().find(|other| other.default_route.is_none()));
     let everything = IpNet::new(via, 0).ok()?.trunc();
-    let route = seed::Route { to: everything, via: Some(via), metric: given.metric };
+    let route = seed::Route { to: everything, via: Some(via), metric: given.metric, table: None };
     given.default_route.unwrap_or(first == Some(given)).then_some(route)
 }
 
@@ -230,17 +247,6 @@ pub fn address(field: &str, ip: &Ip) -> Result<IpAddr, String> {
 
 fn addresses(field: &str, ips: &[Ip]) -> Result<Vec<IpAddr>, String> {
     ips.iter().map(|ip| address(field, ip)).collect()
-}
-
-fn route(route: &Route) -> Result<seed::Route, String> {
-    let to = route.to.as_str();
-    let to: IpNet = to
-        .parse()
-        .map_err(|_| format!("interfaces.routes.to: {to:?} is not a network, such as 198.51.100.0/24"))?;
-    let via = route.via.as_ref().map(|via| address("interfaces.routes.via", via)).transpose()?;
-    let route = seed::Route { to: to.trunc(), via, metric: route.metric };
-    route.validate().map_err(|error| error.to_string())?;
-    Ok(route)
 }
 
 #[cfg(test)]
@@ -268,6 +274,7 @@ mod tests {
         for (interfaces, complaint) in [
             (json!([{}, {"name": "eth0"}]), r#"interfaces[].name "eth0""#),
             (json!([{"routes": [{"to": "10.0.0.0/8", "via": "2001:db8::1"}]}]), "other IP family"),
+            (json!([{"routingPolicy": [{"from": "10.0.0.0/8"}]}]), "interfaces.routingPolicy.table"),
         ] {
             let settings = from_value(json!({"interfaces": interfaces})).unwrap();
             let error = Network::new(&settings, &from_value(json!({})).unwrap(), false).unwrap_err();
@@ -297,6 +304,29 @@ mod tests {
         };
         assert_eq!(routes(0), ["0.0.0.0/0", "::/0"]);
         assert!(routes(1).is_empty() && !guest.interfaces[0].dhcp4);
+    }
+
+    #[test]
+    fn the_guests_mtu_may_differ_and_the_bridges_is_not_told_to_it() {
+        let network =
+            network(json!([{"mtu": 1, "queues": 4}, {"model": "virtio", "mtu": 9000, "guestMtu": 8950}]));
+        let (set, _) = network.changes(&two_nics());
+        assert!(set["net0"].ends_with(",mtu=1,queues=4") && set["net1"].ends_with(",mtu=9000"), "{set:?}");
+        let guest = network.for_guest(&two_nics(), &[]);
+        assert_eq!([guest.interfaces[0].mtu, guest.interfaces[1].mtu], [None, Some(8950)]);
+    }
+
+    #[test]
+    fn a_vrf_neither_takes_the_machines_default_route_nor_goes_without_one() {
+        let settings =
+            json!({"interfaces": [{}, {}], "vrfs": [{"name": "blue", "table": 5, "interfaces": ["eth0"]}]});
+        let network = Network::new(&from_value(settings).unwrap(), &Default::default(), false).unwrap();
+        let statics = json!([
+            {"interface": 0, "address": "192.0.2.5/24", "gateway": "192.0.2.1"},
+            {"interface": 1, "address": "198.51.100.5/24", "gateway": "198.51.100.1"},
+        ]);
+        let guest = network.for_guest(&two_nics(), &from_value::<Vec<StaticAddress>>(statics).unwrap());
+        assert!(guest.interfaces.iter().all(|interface| interface.routes.len() == 1), "{guest:?}");
     }
 
     #[test]

@@ -7,7 +7,7 @@ use crate::{
     api::{
         PveMachineSpec, Reason, State,
         names::Name,
-        source::{self as api, CloneMode, DiskFormat, TemplateSelector},
+        source::{self as api, CloneMode, DiskFormat, TagMatch, TemplateSelector},
     },
     datacenter::Vm,
     proxmox::{Checksum, Download, Host, Inventory, VmRef, Vmid},
@@ -36,6 +36,10 @@ pub enum Selector {
     Vmid(Vmid),
     Name(String),
     Tags(Vec<String>),
+    /// These tags and no other.
+    ExactTags(Vec<String>),
+    /// Of the templates with these tags, those with the fewest others.
+    ClosestTags(Vec<String>),
 }
 
 impl Selector {
@@ -43,18 +47,27 @@ impl Selector {
         match (selector.vmid, &selector.name, &selector.tags[..]) {
             (Some(vmid), None, []) => Ok(Self::Vmid(Vmid(vmid))),
             (None, Some(name), []) => Ok(Self::Name(name.to_string())),
-            (None, None, tags @ [_, ..]) => Ok(Self::Tags(tags.iter().map(ToString::to_string).collect())),
+            (None, None, tags @ [_, ..]) => {
+                let tags = tags.iter().map(ToString::to_string).collect();
+                Ok(match selector.tag_match.unwrap_or_default() {
+                    TagMatch::Subset => Self::Tags(tags),
+                    TagMatch::Exact => Self::ExactTags(tags),
+                    TagMatch::Closest => Self::ClosestTags(tags),
+                })
+            }
             _ => Err("source.template: set exactly one of name, vmid and tags".into()),
         }
     }
 
     fn matches(&self, vmid: Vmid, name: Option<&str>, tags: &[String]) -> bool {
+        let is_within = |some: &[String], all: &[String]| {
+            some.iter().all(|tag| all.iter().any(|other| other.eq_ignore_ascii_case(tag)))
+        };
         match self {
             Self::Vmid(wanted) => *wanted == vmid,
             Self::Name(wanted) => name.is_some_and(|name| name.eq_ignore_ascii_case(wanted)),
-            Self::Tags(wanted) => {
-                wanted.iter().all(|wanted| tags.iter().any(|tag| tag.eq_ignore_ascii_case(wanted)))
-            }
+            Self::Tags(wanted) | Self::ClosestTags(wanted) => is_within(wanted, tags),
+            Self::ExactTags(wanted) => is_within(wanted, tags) && is_within(tags, wanted),
         }
     }
 
@@ -75,7 +88,11 @@ impl Selector {
 
     /// The copies of the template among the `candidates`: at least one, and at most one on a host.
     pub fn copies<'a>(&self, candidates: &'a [Vm], inventory: &Inventory) -> Result<Vec<&'a Vm>, State> {
-        let copies: Vec<_> = candidates.iter().filter(|vm| self.accepts(vm)).collect();
+        let mut copies: Vec<_> = candidates.iter().filter(|vm| self.accepts(vm)).collect();
+        if matches!(self, Self::ClosestTags(_)) {
+            let fewest = copies.iter().map(|vm| vm.config.tags().len()).min();
+            copies.retain(|vm| Some(vm.config.tags().len()) == fewest);
+        }
         let twin = |vm: &Vm| copies.iter().find(|other| other.at.host == vm.at.host && other.at != vm.at);
         if let Some((one, other)) = copies.iter().find_map(|vm| Some((&vm.at, &twin(vm)?.at))) {
             return Err(State::invalid(format!(
@@ -118,7 +135,8 @@ impl std::fmt::Display for Selector {
         match self {
             Self::Vmid(vmid) => write!(f, "the VMID {vmid}"),
             Self::Name(name) => write!(f, "the name {name}"),
-            Self::Tags(tags) => write!(f, "the tags {}", tags.join(", ")),
+            Self::Tags(tags) | Self::ClosestTags(tags) => write!(f, "the tags {}", tags.join(", ")),
+            Self::ExactTags(tags) => write!(f, "the tags {} and no other", tags.join(", ")),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The shell scripts that guests run, in the cases that a healthy real guest never meets.
 
+mod network_files;
 mod network_hook;
 mod template;
 

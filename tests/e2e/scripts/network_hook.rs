@@ -1,23 +1,14 @@
 //! The seed's boot hook, with real links and routes.
 
-use capve::seed::{Identity, Interface, Network, Route, Seed};
+use capve::seed::{Interface, Network, Route, Seed};
 use serde_json::Value;
 
-use super::Sandbox;
+use super::{Sandbox, network_files::identity};
 
 const MAC: &str = "bc:24:11:00:00:01";
 
 /// A guest whose `/run/hook` is the one for an `eth0` with a gateway off its subnet.
 fn sandbox() -> Sandbox {
-    let identity = Identity {
-        instance_id: uuid::Uuid::nil(),
-        hostname: "m".into(),
-        provider_id: "proxmox://m".into(),
-        kubernetes_version: None,
-        region: None,
-        zone: "pve1".into(),
-        failure_domain: None,
-    };
     let fixed = Interface {
         name: "eth0".into(),
         mac: MAC.to_uppercase(),
@@ -26,6 +17,7 @@ fn sandbox() -> Sandbox {
             to: "0.0.0.0/0".parse().unwrap(),
             via: "203.0.113.1".parse().ok(),
             metric: Some(7),
+            table: None,
         }],
         ..Interface::default()
     };
@@ -35,7 +27,11 @@ fn sandbox() -> Sandbox {
         dhcp4: true,
         ..Interface::default()
     };
-    let seed = Seed { identity, network: Network { interfaces: vec![fixed, leased] }, install_agent: false };
+    let seed = Seed {
+        identity: identity(),
+        network: Network { interfaces: vec![fixed, leased], vrfs: Vec::new() },
+        install_agent: false,
+    };
     let iso = pve_sim::Seed::read(seed.iso(b"#cloud-config\n").unwrap().into()).unwrap();
     let parts: Value = serde_saphyr::from_str(&iso.text("vendor-data").unwrap()).unwrap();
 

@@ -131,3 +131,59 @@ async fn data_disks_are_there_before_the_first_boot_and_go_with_the_vm() {
     assert_eq!(gibs, [5, 10, 100]);
     rig.finish().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn tags_choose_a_template_exactly_or_by_the_fewest_others() {
+    let mut world = world();
+    world.vms = [(9000, "k8s;v1.34"), (9001, "k8s;v1.34;gpu")]
+        .map(|(vmid, tags)| VmSpec::template(vmid, "pve1", &format!("t{vmid}"), "shared").set("tags", tags))
+        .into();
+    let rig = cluster_in(world, json!({}));
+    let spec = |tags: &[&str], how: &str| json!({"source": {"template": {"tags": tags, "tagMatch": how}}});
+    for (name, tags, how) in [("exact", &["V1.34", "k8s"][..], "Exact"), ("closest", &["k8s"], "Closest")] {
+        let vm = rig.settled(name, spec(tags, how)).await;
+        assert!(!vm.get("tags").unwrap().contains("gpu"), "{vm:?}");
+    }
+    for (name, how, words) in [("none", "Exact", "the tags k8s and no other"), ("two", "Subset", "fits both")]
+    {
+        rig.add_machine("c", name, spec(&["k8s"], how));
+        rig.run_until(mins(1), |rig| rig.message(name).contains(words)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_snapshot_is_cloned_a_named_disk_grown_and_the_notes_kept() {
+    let mut world = world();
+    world.vms[0].config.insert("scsi1".into(), "shared:4".into());
+    let rig = cluster_in(world, json!({}));
+    rig.sim.snapshot_vm(9000, "golden").unwrap();
+    rig.sim.set_config(9000, "ostype", "other").unwrap();
+    let spec = json!({
+        "source": {"template": {"vmid": 9000, "snapshot": "golden"}}, "rootDisk": {"device": "SCSI1", "size": "30Gi"},
+        "notes": "Ask #ops\r\nfirst",
+    });
+    let vm = rig.settled("m", spec).await;
+    assert_eq!(vm.get("ostype"), Some("l26"));
+    assert!(vm.get("scsi1").unwrap().contains("size=30G") && !vm.get("scsi0").unwrap().contains("size=30G"));
+    assert!(vm.get("description").unwrap().starts_with("Ask #ops"), "{vm:?}");
+    rig.finish().await;
+
+    for (name, spec, words) in [
+        (
+            "a",
+            json!({"source": {"template": {"vmid": 9000, "snapshot": "none"}}}),
+            "source.template.snapshot",
+        ),
+        (
+            "b",
+            json!({"rootDisk": {"device": "sata3"}}),
+            "the template has no disk sata3; it boots from scsi0",
+        ),
+        ("d", json!({"notes": "x\n capve: vmid=1"}), "notes: no line may start"),
+    ] {
+        let rig = cluster();
+        rig.add_machine("c", name, spec);
+        rig.run_until(mins(2), |rig| rig.reason(name) == "InvalidConfiguration").await;
+        assert!(rig.message(name).contains(words), "{}", rig.message(name));
+    }
+}

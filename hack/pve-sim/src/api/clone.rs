@@ -70,9 +70,8 @@ fn plan(request: &Request, state: &State) -> ApiResult<Plan> {
     state.check_quorum(host)?;
     let source = state.locate(host, request.vmid())?;
     source.check_unlocked()?;
-    if let Some(snapshot) = request.get("snapname") {
-        fail!("snapshot '{snapshot}' does not exist");
-    }
+    let config = request.get("snapname").map_or(Ok(&source.config), |name| source.snapshot(name))?;
+    let source = &Vm { config: config.clone(), ..source.clone() };
     let full = request.get("full").map_or(!source.is_template(), |full| full == "1");
     if let Some(name) = ["storage", "format"].iter().find(|name| !full && request.get(name).is_some()) {
         fail!("parameter '{name}' not allowed for linked clones");

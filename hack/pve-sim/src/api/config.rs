@@ -26,10 +26,11 @@ fn typed(key: &str, value: &str) -> Value {
 
 pub(super) fn read(request: &Request, state: &mut State) -> ApiResult<Value> {
     let vm = state.load(request.host(), request.vmid())?;
-    if let Some(snapshot) = request.get("snapshot") {
-        fail!("snapshot '{snapshot}' does not exist");
-    }
-    let config = if request.flag("current") { vm.config.clone() } else { vm.effective_config() };
+    let config = match request.get("snapshot") {
+        Some(name) => vm.snapshot(name)?.clone(),
+        None if request.flag("current") => vm.config.clone(),
+        None => vm.effective_config(),
+    };
     let fields = config.iter().map(|(key, value)| (key.as_str(), typed(key, value)));
     Ok(fields.chain([("digest", vm.digest().into())]).collect())
 }

@@ -26,6 +26,8 @@ pub(crate) struct Vm {
     pub config: Config,
     /// `None` is a pending deletion.
     pub pending: BTreeMap<String, Option<String>>,
+    /// Each snapshot's config. Its disks are the VM's own.
+    pub snapshots: BTreeMap<String, Config>,
     pub running_since: Option<Instant>,
     /// QEMU's run state, while it has a process and does not run the guest: `paused`, `io-error`.
     pub halted: Option<String>,
@@ -48,6 +50,11 @@ impl Vm {
 
     pub fn is_template(&self) -> bool {
         self.flag("template")
+    }
+
+    pub fn snapshot(&self, name: &str) -> ApiResult<&Config> {
+        let Some(config) = self.snapshots.get(name) else { fail!("snapshot '{name}' does not exist") };
+        Ok(config)
     }
 
     pub fn is_running(&self) -> bool {
@@ -195,6 +202,7 @@ impl State {
             container: false,
             config,
             pending: BTreeMap::new(),
+            snapshots: BTreeMap::new(),
             running_since: None,
             halted: None,
             ha_service: HaService::default(),

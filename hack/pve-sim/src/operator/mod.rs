@@ -5,7 +5,7 @@ mod hosts;
 mod storages;
 
 use crate::Actor::Operator;
-use crate::model::{Config, Property, State, drives};
+use crate::model::{Config, Property, State, Vm, drives};
 use crate::tasks::Launch;
 use crate::{Error, Firewall, Sim, Timings, Token, VmFirewall, VmSpec};
 
@@ -118,6 +118,13 @@ impl Sim {
 
     pub fn unset_config(&self, vmid: u32, key: &str) -> Result<(), Error> {
         Ok(self.change(|state| state.delete_option(vmid, &Operator, key, false))?)
+    }
+
+    /// Keeps the VM's present config as a snapshot. Proxmox's API takes none of a template, so there this stands for
+    /// an edit of the config file.
+    pub fn snapshot_vm(&self, vmid: u32, name: &str) -> Result<(), Error> {
+        let take = |vm: &mut Vm| _ = vm.snapshots.insert(name.into(), vm.config.clone());
+        Ok(self.change(|state| state.edit(vmid, &Operator, take))?)
     }
 
     pub fn add_vm(&self, spec: VmSpec) -> Result<(), Error> {

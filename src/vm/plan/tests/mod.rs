@@ -85,7 +85,7 @@ impl Scene {
     /// A machine whose VM runs, and is listed so.
     fn booted() -> Self {
         let mut scene = Self::at(Stage::Started);
-        scene.attempt().boot = Some(super::booted::first_boot(&scene.our_vm(&[]), time(0)));
+        scene.attempt().boot = Some(crate::vm::record::Boot::first(&scene.our_vm(&[]), time(0)));
         scene.boot().addresses.push([192, 0, 2, 10].into());
         scene.list(VmRow { name: Some("m".into()), ..fixtures::running("pve1", 100, 4) });
         scene.observed.is_running = Some(true);
