@@ -1,6 +1,7 @@
 //! A Cluster API infrastructure provider for Proxmox VE.
 
 mod addons;
+mod adopt;
 pub mod api;
 mod blueprint;
 pub mod bootstrap;

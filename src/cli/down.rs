@@ -152,6 +152,15 @@ async fn check_is_deletable(store: &Store, cluster: &Value) -> Result<(), Stop> 
         )
         .into());
     }
+    for version in ["v1alpha2", "v1alpha1"].map(|version| format!("{GROUP}/{version}")) {
+        let selector = format!("{CLUSTER_NAME_LABEL}={name}");
+        if !store.list((&version, "ProxmoxCluster"), &selector).await.unwrap_or_default().is_empty() {
+            return Err(format!(
+                "CAPMOX's objects would be left for good: run `capve adopt {name} --finish` first"
+            )
+            .into());
+        }
+    }
     // The manager would destroy the VM that it runs on, and leave the others behind.
     let machines = store.list(MACHINE, &format!("{CLUSTER_NAME_LABEL}={name}")).await?;
     let nodes = store.within(None).list(("v1", "Node"), "").await.unwrap_or_default();

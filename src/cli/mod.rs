@@ -1,6 +1,7 @@
 //! The command line.
 
 mod access;
+mod adopt;
 mod ask;
 mod completions;
 mod diagnose;
@@ -29,6 +30,7 @@ Examples:
   capve doctor -f cluster.yaml                      check Proxmox before making a cluster
   capve status --watch                              follow the machines as they come up
   capve drain pve2                                  empty a host before its maintenance
+  capve adopt demo --dry-run                        plan the takeover of a cluster from the IONOS provider
   capve help diagnose                               find out why a VM did not join";
 
 /// A Cluster API infrastructure provider for Proxmox VE.
@@ -51,6 +53,7 @@ enum Command {
     Cordon(maintenance::Cordon),
     Drain(maintenance::Drain),
     Uncordon(maintenance::Uncordon),
+    Adopt(adopt::Args),
     Diagnose(diagnose::Args),
     Orphans(orphans::Args),
     Setup(setup::Args),
@@ -76,6 +79,7 @@ impl Cli {
             Command::Cordon(args) => args.run().await,
             Command::Drain(args) => args.run().await,
             Command::Uncordon(args) => args.run().await,
+            Command::Adopt(args) => args.run().await,
             Command::Diagnose(args) => args.run().await,
             Command::Orphans(args) => args.run().await,
             Command::Setup(args) => args.run().await,

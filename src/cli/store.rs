@@ -69,6 +69,20 @@ impl Store {
         unless_missing(ask(self.api(kind).delete(name, &DeleteParams::background())).await).map(drop)
     }
 
+    /// The `apiVersion` and `kind` of all that the API server serves in `groups`, the preferred versions first.
+    pub async fn kinds_in(&self, groups: &[&str]) -> Result<Vec<(String, String)>, Error> {
+        let (known, mut kinds) = (ask(self.client.list_api_groups()).await?.groups, Vec::new());
+        for version in
+            known.into_iter().filter(|it| groups.contains(&it.name.as_str())).flat_map(|it| it.versions)
+        {
+            let served = ask(self.client.list_api_group_resources(&version.group_version)).await?;
+            kinds.extend(
+                served.resources.into_iter().map(|resource| (version.group_version.clone(), resource.kind)),
+            );
+        }
+        Ok(kinds)
+    }
+
     async fn write(&self, object: &Value, params: &PatchParams, patch: &Patch<&Value>) -> Result<(), Error> {
         let api = self.within(object["metadata"]["namespace"].as_str()).api(kind_of(object));
         let is_starting = |error: &Error| matches!(error, Error::Refused(status) if status.message.contains("failed calling webhook") || status.message.contains("conversion webhook"));
@@ -80,7 +94,7 @@ impl Store {
             .map(drop)
     }
 
-    fn api(&self, (api_version, kind): Kind<'_>) -> Api<DynamicObject> {
+    pub fn api(&self, (api_version, kind): Kind<'_>) -> Api<DynamicObject> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let (client, resource) =
             (self.client.clone(), ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)));

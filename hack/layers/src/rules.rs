@@ -19,7 +19,7 @@ const CRATE: Layers = &[
     &["controllers::runtime"],
     &["controllers::cluster", "controllers::machine", "controllers::pool", "controllers::template"],
     &["controllers::shared"],
-    &["addons", "doctor", "overview"],
+    &["addons", "adopt", "doctor", "overview"],
     &["blueprint"],
     &["pool", "load_balancer"],
     &["remediation", "inheritance"],
