@@ -11,7 +11,7 @@ CLUSTER_EXTRAS = $(if $(filter 3 upgrade,$(or $(SCENARIOS),3)),upgrade) \
 	$(if $(filter 5 self-hosted,$(or $(SCENARIOS),5)),managers $(BIN)/capve)
 
 .PHONY: help build setup lint test test-faults test-guest test-cluster test-proxmoxer test-transcripts test-install
-.PHONY: test-image test-up test-upgrade bench churn crds recordings templates release image demo demo-cluster demo-down
+.PHONY: test-adopt test-image test-up test-upgrade bench churn crds recordings templates release image demo demo-cluster demo-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,6 +43,9 @@ test-faults: ## Run 10,000 random schedules of faults; SCHEDULES and FIRST_SEED 
 test-upgrade: setup build ## Let the released capve begin machines, and today's finish them
 	RELEASED_CAPVE=$$(hack/build-released) && export RELEASED_CAPVE && \
 	  cargo test $(CARGO_FLAGS) --test e2e -- --ignored upgrade::
+
+test-adopt: setup build ## Stop `capve adopt` after each of its steps in turn, and undo it from there
+	cargo test $(CARGO_FLAGS) --test e2e -- --ignored adopt::
 
 test-guest: setup ## Boot real guests under QEMU; GUEST_SUITE=bookworm for cloud-init 22
 	@hack/guest/build-image $(GUEST_SUITE)

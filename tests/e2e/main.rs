@@ -17,6 +17,7 @@ macro_rules! on_proxmox_8_and_9 {
     )+};
 }
 
+mod adopt;
 mod balancer;
 mod capacity;
 mod contract;

@@ -7,6 +7,7 @@ mod agent;
 mod api_server;
 mod balancer;
 mod capi;
+mod capmox;
 mod controller;
 pub mod demo;
 mod draft;

@@ -100,6 +100,11 @@ impl Proxmox {
         self.workloads.all.lock().push(workload);
     }
 
+    /// Registers the Node of a guest that no script runs.
+    pub(crate) async fn join(&self, guest: Joined) {
+        self.workloads.clone().join(guest).await;
+    }
+
     pub(crate) fn last_workload(&self) -> Option<Arc<Workload>> {
         self.workloads.all.lock().last().cloned()
     }
