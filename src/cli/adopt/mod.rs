@@ -103,7 +103,7 @@ impl Args {
             return Ok(super::print(&text::dry_run(&plan)?));
         }
         plan.remarks.iter().for_each(|remark| say(format_args!("Note: {}.", text::line(remark))));
-        if goal == Goal::Adopt && objects.handover().is_none() && !plan.steps.is_empty() {
+        if goal == Goal::Adopt && objects.handover().is_none() && !objects.is_adopted() {
             self.save(&objects)?;
         }
         run.carry_out(plan).await
