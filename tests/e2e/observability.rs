@@ -76,10 +76,32 @@ fn metrics_count_what_happened_and_name_no_object() {
         for name in Regex::new(r"capve_[a-z_]+")?.find_iter(&texts) {
             assert!(page.contains(name.as_str()), "{} is written of, and not served", name.as_str());
         }
+        assert_dashboard_fits(&page)?;
 
         lab.delete_clusters().await?;
         wait_metric(lab, &["capve_machines{"], |count| count == 0.0).await.map(drop)
     });
+}
+
+/// Each query of the dashboard names a series on the metrics `page`, and only labels that this series has.
+fn assert_dashboard_fits(page: &str) -> Result<()> {
+    let dashboard = Object(serde_json::from_str(include_str!("../../hack/release/dashboard.json"))?);
+    let panels = dashboard.items("/panels").iter().cloned().map(Object);
+    let queries: Vec<_> = panels.flat_map(|panel| panel.items("/targets").to_vec()).map(Object).collect();
+    ensure!(!queries.is_empty(), "the dashboard has no query");
+    let (series, labels) = (Regex::new(r"capve_[a-z_]+")?, Regex::new(r"by \(([^)]+)\)|\{+(\w+)")?);
+    for query in queries {
+        let text = format!("{} {}", query.text("/expr"), query.text("/legendFormat"));
+        let name = series.find(&text).with_context(|| format!("{text} names no series"))?.as_str();
+        let sample = page.lines().find(|line| line.split(['{', ' ']).next() == Some(name));
+        let sample = sample.with_context(|| format!("{name} is not served"))?;
+        for found in labels.captures_iter(&text) {
+            for label in found.iter().skip(1).flatten().flat_map(|list| list.as_str().split(", ")) {
+                ensure!(sample.contains(&format!("{label}=")), "{name} has no label {label}");
+            }
+        }
+    }
+    Ok(())
 }
 
 #[test]
