@@ -10,7 +10,7 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$$PATH" $(if $(LAB_TIM
 CLUSTER_EXTRAS = $(if $(filter 3 upgrade,$(or $(SCENARIOS),3)),upgrade) \
 	$(if $(filter 5 self-hosted,$(or $(SCENARIOS),5)),managers $(BIN)/capve)
 
-.PHONY: help build setup lint test test-faults test-guest test-cluster test-proxmoxer test-transcripts test-install
+.PHONY: help build setup check lint lint-rust test test-faults test-guest test-cluster test-proxmoxer test-transcripts test-install
 .PHONY: test-adopt test-image test-up test-upgrade bench churn crds recordings templates release image demo demo-cluster demo-down
 
 help: ## List these targets
@@ -22,10 +22,16 @@ build: ## Build capve, pve-sim and the lab for debugging
 setup: ## Put etcd, Kubernetes and Cluster API in .lab/
 	@hack/setup
 
-lint: ## Check the Rust, its imports and dependencies, the scripts and the workflows
+check: lint-rust ## The quick round before a commit: the Rust's lints, the unit tests and the docs
+	cargo test $(CARGO_FLAGS) --lib
+	cargo test $(CARGO_FLAGS) --test offline -- generated:: manual:: stored:: corpus::
+
+lint-rust:
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
 	cargo build $(CARGO_FLAGS) --bin capve-layers --examples && $(BIN)/capve-layers
+
+lint: lint-rust ## Check the Rust, its imports and dependencies, the scripts and the workflows
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 	@hack/setup-linters
 	$(LINTER_BIN)/cargo-deny $(CARGO_FLAGS) check licenses bans sources

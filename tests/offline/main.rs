@@ -8,6 +8,7 @@ mod generated;
 mod haproxy;
 mod maintenance;
 mod management;
+mod manual;
 mod orphans;
 mod setup;
 mod setup_questions;
