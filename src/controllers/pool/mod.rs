@@ -62,7 +62,7 @@ async fn work(context: &Context, pool: &mut PveMachinePool) -> Result<Ending> {
         decision = Decision::of(context, pool, Freshness::Live).await?;
     }
     let Some(decision) = decision.map(Box::new) else { return Ok(Ending::Paused) };
-    let (api, Decision { view, members, record, plan }) = (context.api(pool), &*decision);
+    let (api, Decision { view, members, record, plan, .. }) = (context.api(pool), &*decision);
     if is_deleting(pool) && members.is_empty() {
         objects::set_finalizer(&api, pool, FINALIZER, false).await?;
         return Ok(Ending::Gone);
@@ -98,6 +98,7 @@ async fn work(context: &Context, pool: &mut PveMachinePool) -> Result<Ending> {
 /// What a pass has seen, and what it means to do.
 struct Decision {
     view: View,
+    freshness: Freshness,
     members: Vec<Member>,
     record: Record,
     plan: Plan,
@@ -116,7 +117,7 @@ impl Decision {
             record.note_round(now);
         }
         let make = if view.blueprint().is_some() { plan.make } else { 0 };
-        Ok(Some(Self { view, members, record, plan: Plan { make, ..plan } }))
+        Ok(Some(Self { view, freshness, members, record, plan: Plan { make, ..plan } }))
     }
 
     /// Whether the pass would make, change or remove anything. Dropping a providerID counts, since Cluster API then
@@ -136,7 +137,8 @@ impl Decision {
             Phase::Unhealthy => Some(self.record.pause(now)),
             _ => member.deadline.map(|deadline| between(now, deadline)),
         });
-        waits.min()
+        // Caches that lag may never show a member that comes and goes meanwhile, and then nothing wakes the pool.
+        waits.chain(matches!(self.freshness, Freshness::Live).then_some(UNWATCHED)).min()
     }
 }
 

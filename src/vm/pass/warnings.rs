@@ -1,7 +1,8 @@
 //! The warnings that a step calls for. Each is published once, before the record moves past its cause.
 
 use crate::{
-    proxmox::{VmRef, privileges::quote},
+    datacenter::Sighting,
+    proxmox::{VmRef, Volid, privileges::quote},
     vm::{
         Record,
         plan::{Call, Observed, Step},
@@ -18,8 +19,27 @@ pub(super) fn warnings_for(record: &Record, step: &Step, seen: &Observed) -> Vec
         {
             warnings
         }
-        _ => Vec::from_iter(left_behind(record, step, seen)),
+        _ => left_behind(record, step, seen).into_iter().chain(moved_by_ha(record, step, seen)).collect(),
     }
+}
+
+/// HA moves only a VM's config. A local disk stays on the old host, where the VM's destruction does not find it.
+fn moved_by_ha(record: &Record, step: &Step, seen: &Observed) -> Option<String> {
+    let (Step::Note(new), Some((_, Sighting::Vm(vm)))) = (step, &seen.vm) else { return None };
+    let (old, inventory) = (&record.vm.as_ref()?.at, &seen.inventory.as_ref()?.inventory);
+    let is_under_ha = inventory.vms.get(&old.vmid)?.ha.is_some();
+    let disks =
+        vm.config.drives().into_iter().filter(|drive| !drive.is_cdrom()).filter_map(|disk| disk.volume());
+    let is_local =
+        |volume: &Volid| inventory.storages.iter().any(|it| it.name == volume.storage() && !it.shared);
+    let local: Vec<_> = disks.filter(is_local).map(|volume| volume.to_string()).collect();
+    (is_under_ha && new.vm.as_ref()?.at.host != old.host && !local.is_empty()).then(|| {
+        format!(
+            "VM {} has gone from {} to {} under HA, which moves no local disk. If {} still has {}, remove that with \
+             `pvesm free` once the VM is gone",
+            old.vmid, old.host, vm.at.host, old.host, local.join(" and ")
+        )
+    })
 }
 
 /// The warning for a `step` that leaves something of the machine in Proxmox.

@@ -140,6 +140,10 @@ pub fn conclude(
     };
     let refused = refused_field(goal, attempt, op, &error);
     error.message = format!("{}: {}: {}", attempt.at, op.doing(), error.message);
+    // HA leaves a VM in its error state until a person has disabled it, which also stops it.
+    if matches!(op, Op::Shutdown | Op::Stop) && error.message.contains("in error state") {
+        error.message += &format!(": run `ha-manager set vm:{} --state disabled`", attempt.at.vmid);
+    }
     if let Some(field) = refused {
         return Some(State::invalid(format!("{field}: Proxmox refuses it. {error}")));
     }

@@ -142,3 +142,14 @@ async fn a_foreground_deletion_frees_no_address_of_a_vm_that_runs() {
     assert!(rig.vm("m").unwrap().running && rig.kube.exists::<IpAddress>("m-net0-0"));
     rig.finish().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_local_disk_that_ha_leaves_on_a_dead_host_is_named() {
+    let rig = cluster_in(World { ha: Some(Default::default()), ..world() }, json!({}));
+    let vm = on_pve2(&rig).await;
+    rig.sim.set_ha(vm.vmid, true).unwrap();
+    rig.run_for(mins(1)).await;
+    rig.sim.host_off("pve2").unwrap();
+    let words = format!("If pve2 still has local-lvm:vm-{}-disk-0", vm.vmid);
+    rig.run_until(mins(10), |rig| rig.events("m").iter().any(|event| event.note.contains(&words))).await;
+}

@@ -122,3 +122,17 @@ async fn a_lost_record_is_found_among_more_vms_than_one_pass_can_read() {
         assert_eq!(rig.ready_vm("m").await.vmid, vm.vmid);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_fleet_costs_at_most_six_calls_a_minute() {
+    let rig = super::cluster();
+    for n in 0..20 {
+        rig.add_machine("c", &format!("m{n}"), template());
+    }
+    rig.settle().await;
+    rig.run_for(mins(15)).await;
+    let before = rig.sim.call_count();
+    rig.run_for(mins(30)).await;
+    let calls = rig.sim.call_count() - before;
+    assert!((30..=6 * 30).contains(&calls), "{calls} calls in 30 minutes");
+}

@@ -44,6 +44,15 @@ impl Rig {
             return Some(format!("deletes the Machine {machine}"));
         }
         let command = message.split('`').nth(1)?;
+        if let Some(vmid) =
+            command.strip_prefix("ha-manager set vm:").and_then(|it| it.strip_suffix(" --state disabled"))
+        {
+            return self
+                .sim
+                .set_ha_state(vmid.parse().ok()?, Some("disabled"))
+                .ok()
+                .map(|()| format!("runs `{command}`"));
+        }
         let ["qm", verb, vmid, ..] = command.split(' ').collect::<Vec<_>>()[..] else { return None };
         let vmid = vmid.parse().ok()?;
         if message.contains("If no task is running") && self.sim.running_tasks() > 0 {

@@ -76,6 +76,9 @@ impl Rig {
                 }
                 () if !object["status"]["strandedVMs"].is_null() => "lists a stranded VM",
                 () if !object.condition("Draining").is_null() => "has not left its host",
+                () if object.condition("VMProvisioned")["message"].text().contains("`qm unlock") => {
+                    "awaits a person"
+                }
                 () if key.is::<PveMachine>() && self.lacks_ha(&object) => "is not under HA",
                 () if key.is::<Machine>() && object["status"]["nodeRef"].is_null() => "has no Node",
                 () if key.is::<PveMachine>() && !self.vm(&key.id).is_some_and(|vm| vm.running) => {
