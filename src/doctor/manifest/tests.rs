@@ -176,7 +176,7 @@ fn each_mistake_gives_one_finding_that_names_the_field() {
         (machine(json!({ "providerID": "a" })), "remove providerID"),
         (machine(json!({ "dataDisks": [disk, disk] })), "has one name twice"),
         (
-            machine(json!({ "interfaces": [{ "routes": [{ "to": "10.0.0.0" }] }] })),
+            machine(json!({ "interfaces": [{ "routes": [{ "to": "10.0.0.0/33" }] }] })),
             "routes[0].to: must be a network",
         ),
     ] {
