@@ -89,7 +89,11 @@ pub fn conclude(
         }
         Conclusion::Unknown(error) => {
             leave_unknown(attempt, op);
-            if matches!(op, Op::Make | Op::Upload(_) | Op::Shutdown | Op::Destroy | Op::Migrate | Op::Ha) {
+            // At this stage an edit is of the firewall. That has no digest, so a late one could reach the VMID's next VM.
+            let is_of_firewall = *op == Op::Edit && attempt.stage == Stage::Configured;
+            if is_of_firewall
+                || matches!(op, Op::Make | Op::Upload(_) | Op::Shutdown | Op::Destroy | Op::Migrate | Op::Ha)
+            {
                 attempt.doubt_until = attempt.doubt_until.max(Some(after(request.at, SETTLE)));
             }
             error

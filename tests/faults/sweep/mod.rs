@@ -104,10 +104,10 @@ fn quick_sweep() {
     }
 }
 
-/// A pool's member that its caches never showed, a lock that is lifted late, and HA's error state.
+/// A pool's member that its caches never showed, a late write to a firewall, a lock that is lifted late, and HA's error state.
 #[test]
 fn schedules_with_rare_coincidences() {
-    for seed in [7046, 16617, 17363] {
+    for seed in [7046, 7795, 16617, 17363] {
         schedule(seed, |_| ()).unwrap_or_else(|why| panic!("seed {seed}: {why}"));
     }
 }
