@@ -11,7 +11,7 @@ CLUSTER_EXTRAS = $(if $(filter 3 upgrade,$(or $(SCENARIOS),3)),upgrade) \
 	$(if $(filter 5 self-hosted,$(or $(SCENARIOS),5)),managers $(BIN)/capve)
 
 .PHONY: help build setup check lint lint-rust test test-faults test-guest test-cluster test-proxmoxer test-transcripts test-install
-.PHONY: test-adopt test-image test-up test-upgrade bench churn crds recordings templates release image demo demo-cluster demo-down
+.PHONY: test-adopt test-image test-up test-upgrade bench bench-cluster churn crds recordings templates release image demo demo-cluster demo-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -86,6 +86,10 @@ test-image: setup ## Have the image that `make image` wrote provision a machine
 
 bench: setup ## Measure the release binary against its targets; SCENARIOS picks some
 	cargo bench --locked --bench fleet -- $(SCENARIOS)
+
+bench-cluster: setup build ## Time real Nodes from the stock image and from a baked template, as root
+	@$(AS_ROOT) hack/cluster/setup
+	@$(AS_ROOT) $(BIN)/capve-cluster bench
 
 churn: setup ## Make, fail and delete machines for 10 minutes; memory must stay flat
 	cargo bench --locked --bench fleet -- churn

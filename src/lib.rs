@@ -3,6 +3,7 @@
 mod addons;
 mod adopt;
 pub mod api;
+mod bake;
 mod blueprint;
 pub mod bootstrap;
 pub mod capi;

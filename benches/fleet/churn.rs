@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use capve_lab::{Object, Plane};
+use capve_lab::{Object, Plane, figures::Figure};
 use futures::future::try_join_all;
 use pve_sim::{Agent, Fault, Outcome, Rule, Script, Version, World};
 use tokio::{
@@ -12,7 +12,6 @@ use tokio::{
 };
 
 use crate::{
-    figures::Figure,
     load::Load,
     measure::{self, percentile},
     provider::{self, MACHINE_KIND},

@@ -4,21 +4,19 @@
 //! all that either knows of the provider. The scenarios put them together.
 
 mod churn;
-mod figures;
 mod load;
 mod measure;
 mod provider;
 mod realistic;
 mod scale;
 
-use std::process::ExitCode;
-
 use anyhow::Result;
-use capve_lab::{Plane, repository};
+use capve_lab::{
+    Plane,
+    figures::{Figure, Figures},
+};
 use clap::{Parser, ValueEnum};
 use tokio::{time::Duration, try_join};
-
-use self::figures::{Figure, Figures};
 
 #[derive(Parser)]
 struct Args {
@@ -49,14 +47,10 @@ enum Scenario {
 }
 
 #[tokio::main]
-async fn main() -> Result<ExitCode> {
+async fn main() -> Result<()> {
     capve::proxmox::install_crypto();
     let args = Args::parse();
-    let figures = run(&args).await?;
-    let file = if args.scenarios == [Scenario::Churn] { "target/churn.json" } else { "target/bench.json" };
-    std::fs::write(repository().join(file), format!("{:#}\n", figures.json()))?;
-    println!("\n{figures}\nWritten to {file}");
-    Ok(if figures.meet_targets() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    run(&args).await?.report(if args.scenarios == [Scenario::Churn] { "churn.json" } else { "bench.json" })
 }
 
 async fn run(Args { scenarios, minutes, .. }: &Args) -> Result<Figures> {

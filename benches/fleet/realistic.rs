@@ -3,14 +3,13 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use capve_lab::Plane;
+use capve_lab::{Plane, figures::Figure};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use pve_sim::{Agent, Boot, Outcome, Script, Timings, Version, World};
 use tokio::{time::Instant, try_join};
 
 use crate::{
-    figures::Figure,
     load::Load,
     measure::{self, Stopwatch, percentile},
     provider,

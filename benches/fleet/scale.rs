@@ -3,13 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use capve_lab::{Plane, eventually};
+use capve_lab::{Plane, eventually, figures::Figure};
 use futures::{StreamExt, TryStreamExt, stream};
 use pve_sim::{Script, Version, World};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    figures::Figure,
     load::Load,
     measure::{self, Requests, Stopwatch},
     provider,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::api::source::TemplateSelector;
+use crate::api::source::{CloneMode, TemplateSelector};
 
 pub(crate) const KUBERNETES_VERSION: &str = "v1.36.4";
 /// The default where the version is in a VM template or a Talos image, and so cannot follow the other.
@@ -29,6 +29,8 @@ pub(crate) struct Blueprint {
     pub workers: Group,
     pub worker_kind: WorkerKind,
     pub source: Source,
+    /// The template that Nodes are cloned from, which is baked from `source`.
+    pub baked: Option<Baked>,
     pub proxmox: Proxmox,
     pub network: Network,
     /// Whole lines of `authorized_keys`, for root.
@@ -57,6 +59,7 @@ impl Default for Blueprint {
             workers: Group { count: 0, ..Group::default() },
             worker_kind: WorkerKind::default(),
             source: Source::default(),
+            baked: None,
             proxmox: Proxmox::default(),
             network: Network::default(),
             ssh_keys: Vec::new(),
@@ -132,6 +135,15 @@ impl Default for Source {
     fn default() -> Self {
         Self::Image { url: UBUNTU_IMAGE.to_owned(), checksum: None }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Baked {
+    pub name: String,
+    pub clone: CloneMode,
+    /// For the VM that is baked, in a cluster with static addresses.
+    pub address: Option<IpAddr>,
 }
 
 /// Where in Proxmox the VMs go. The provider chooses whatever is omitted.

@@ -3,6 +3,7 @@
 //! A `Blueprint` has a user's values and a `Flavor` has clusterctl's variables in their place. Either becomes a
 //! `Design`, from which `objects` builds one tree, for JSON or for YAML.
 
+mod bake;
 mod description;
 mod design;
 mod node;
@@ -12,6 +13,7 @@ mod templates;
 mod tests;
 mod yaml;
 
+pub(crate) use bake::{SEAL_LOG, SEAL_STATUS};
 pub(crate) use description::*;
 use serde_json::Value;
 pub(crate) use templates::{Flavor, Variable};

@@ -42,3 +42,7 @@ pub use evidence::{Depth, Evidence, Subject, Witness, gather};
 pub use guest::{Guest, GuestError};
 pub use judge::{Judgement, judge};
 pub use payload::{Format, MAX_BYTES, Payload};
+
+/// The command that gives Cluster API's sign of success, as bootstrap providers do.
+pub(crate) const WRITE_SENTINEL: &str =
+    "mkdir -p /run/cluster-api && echo success > /run/cluster-api/bootstrap-success.complete";

@@ -13,7 +13,7 @@ use super::fail;
 use crate::proxmox;
 
 /// What shells report for a command that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
+pub(crate) const INTERRUPTED: u8 = 130;
 
 /// Why a command that asks questions ends early.
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -62,6 +62,11 @@ impl From<Error> for Stop {
 }
 
 impl Management {
+    /// The cluster of this file's current context, or of the usual kubeconfig's.
+    pub fn at(kubeconfig: Option<PathBuf>) -> Self {
+        Self { namespace: None, kubeconfig, context: None }
+    }
+
     /// A client whose default namespace is the one that was asked for.
     pub async fn connect(&self) -> Result<Client, Error> {
         let unusable = |error: &dyn std::error::Error| Error::NoKubeconfig(error.to_string());

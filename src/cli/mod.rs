@@ -3,10 +3,12 @@
 mod access;
 mod adopt;
 mod ask;
+mod bake;
 mod completions;
 mod diagnose;
 mod doctor;
 mod down;
+mod downloads;
 mod maintenance;
 mod management;
 mod orphans;
@@ -14,7 +16,9 @@ mod run;
 mod setup;
 mod status;
 mod store;
+mod survey;
 mod up;
+mod values;
 
 use std::{
     io::{ErrorKind, Write, stderr, stdout},
@@ -28,6 +32,7 @@ Examples:
   capve up demo                                     make a cluster, and follow it until it is ready
   capve setup --pve-version 9 | ssh root@pve1 sh    make an API token
   capve doctor -f cluster.yaml                      check Proxmox before making a cluster
+  capve bake                                        make a VM template with Kubernetes installed
   capve status --watch                              follow the machines as they come up
   capve drain pve2                                  empty a host before its maintenance
   capve adopt demo --dry-run                        plan the takeover of a cluster from the IONOS provider
@@ -45,6 +50,7 @@ pub struct Cli {
 enum Command {
     Up(Box<up::Args>),
     Down(down::Args),
+    Bake(Box<bake::Args>),
     /// Run the controller
     Run(run::Args),
     /// Print the CustomResourceDefinitions
@@ -73,6 +79,7 @@ impl Cli {
         match self.command {
             Command::Up(args) => args.run().await,
             Command::Down(args) => args.run().await,
+            Command::Bake(args) => args.run().await,
             Command::Run(args) => args.run().await,
             Command::Crds => crds(),
             Command::Status(args) => args.run().await,

@@ -54,6 +54,7 @@ pub(super) fn add_storage(inventory: &mut Inventory, NewStorage { name, is_share
     let rows: Vec<_> = lacking
         .map(|host| StorageRow {
             name: name.into(),
+            kind: "dir".into(),
             host: host.clone(),
             shared: is_shared,
             available: true,

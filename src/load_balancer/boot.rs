@@ -1,7 +1,7 @@
 //! The cloud-init data that makes a Debian or Ubuntu image into the load balancer.
 
 use super::{Config, PROGRAM, SCRIPT};
-use crate::seed::yaml::quote;
+use crate::{bootstrap::WRITE_SENTINEL, seed::yaml::quote};
 
 /// The unit is ours, so that the package's own unit and config files may be whatever the image has.
 const UNIT: &str = "\
@@ -24,10 +24,6 @@ WantedBy=multi-user.target
 
 /// HAProxy may start before the endpoint's address is up.
 const SYSCTL: &str = "net.ipv4.ip_nonlocal_bind = 1\n-net.ipv6.ip_nonlocal_bind = 1\n";
-
-/// Cluster API's sign of success, as bootstrap providers write it.
-const WRITE_SENTINEL: &str =
-    "mkdir -p /run/cluster-api && echo success > /run/cluster-api/bootstrap-success.complete";
 
 impl Config {
     /// The load balancer's bootstrap data. It holds no secret, and writes the sentinel once HAProxy serves.

@@ -3,14 +3,16 @@
 mod health;
 mod lease;
 mod metrics;
+mod signals;
 
 use std::{net::SocketAddr, time::Duration};
 
 use jiff::Timestamp;
-use tokio::{signal, time::sleep};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+pub(crate) use self::signals::Signals;
 use self::{health::Health, lease::Leadership};
 use crate::{
     controllers::{self, Options},
@@ -123,20 +125,10 @@ async fn kubernetes() -> kube::Result<kube::Client> {
 }
 
 fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
-    #[cfg(unix)]
-    let (mut terminate, mut interrupt) = {
-        use signal::unix::{SignalKind, signal};
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
-    };
-    #[cfg(windows)]
-    let (mut terminate, mut interrupt) = (signal::windows::ctrl_close()?, signal::windows::ctrl_c()?);
-    let shutdown = CancellationToken::new();
+    let (mut signals, shutdown) = (Signals::listen()?, CancellationToken::new());
     let trigger = shutdown.clone();
     tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        signals.next().await;
         info!("shutting down");
         trigger.cancel();
     });

@@ -57,6 +57,8 @@ pub struct VmRow {
 #[derive(Clone, Debug, PartialEq)]
 pub struct StorageRow {
     pub name: String,
+    /// Proxmox's type, such as `lvmthin`.
+    pub kind: String,
     pub host: Host,
     pub shared: bool,
     pub available: bool,
@@ -113,6 +115,7 @@ struct Resource {
     #[serde(deserialize_with = "scalar::number")]
     uptime: Option<u64>,
     storage: Option<String>,
+    plugintype: Option<String>,
     #[serde(deserialize_with = "scalar::flag")]
     shared: bool,
     content: Option<String>,
@@ -200,6 +203,7 @@ impl Inventory {
             }
             "storage" => self.storages.push(StorageRow {
                 name: row.storage?,
+                kind: row.plugintype.unwrap_or_default(),
                 host,
                 shared: row.shared,
                 available: status == Some("available"),

@@ -122,6 +122,11 @@ impl Client {
         self.call(request.vm(vm)).await
     }
 
+    /// Makes a template of a VM that is off. That cannot be undone.
+    pub(crate) async fn make_template(&self, vm: &VmRef) -> Result<Option<Upid>> {
+        self.call(Request::post("/nodes/{node}/qemu/{vmid}/template").vm(vm)).await
+    }
+
     /// Migrates the VM, live if it runs. Under HA the task ends as soon as the request is queued.
     pub(crate) async fn migrate(&self, vm: &VmRef, target: &Host) -> Result<Upid> {
         let request = Request::post("/nodes/{node}/qemu/{vmid}/migrate").vm(vm);

@@ -20,6 +20,7 @@ pub fn inventory() -> Inventory {
         for (name, content) in [("local", "iso"), ("local-lvm", "images"), ("shared", "images,iso,import")] {
             inventory.storages.push(StorageRow {
                 name: name.into(),
+                kind: String::new(),
                 host: host.into(),
                 shared: name == "shared",
                 available: true,

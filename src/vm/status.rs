@@ -159,7 +159,7 @@ impl Situation<'_> {
         Some(State::new(Reason::AddressChanged, detail))
     }
 
-    fn ready(&self) -> State {
+    pub(crate) fn ready(&self) -> State {
         let (provisioned, bootstrapped) = (self.provisioned(), self.bootstrapped());
         match &self.rest.state {
             _ if self.deleting => provisioned,

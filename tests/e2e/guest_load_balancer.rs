@@ -29,6 +29,7 @@ fn boot(config: &Config) -> Result<Boot> {
     Ok(Boot {
         vmid: 100,
         incarnation: 1,
+        cloned_from: None,
         number: 1,
         unix_time: Default::default(),
         name: seed.identity.hostname,

@@ -4,7 +4,7 @@ use std::process::Output;
 
 use anyhow::Result;
 use capve_lab::{Lab, scenario};
-use pve_sim::{KUBEADM_ERROR, Outcome, ROOT_PASSWORD, Script, Version, World};
+use pve_sim::{Boot, KUBEADM_ERROR, Outcome, ROOT_PASSWORD, Script, Version, World};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -91,6 +91,47 @@ fn repeated_failure_ends_up_with_the_cause_and_down_leaves_nothing() {
         );
         assert!(TOKENS.iter().all(|token| lab.pve.token(token).is_none()));
         assert_ends(&capve(lab, "down c --yes").await?, 2, &["there is no cluster"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_baked_template_is_cloned_and_is_baked_again_for_an_upgrade() {
+    scenario().run(async |lab| {
+        let login = lab.pve.login_flags();
+        let up = format!("up c --yes {login} --endpoint 127.9.0.3 --kubernetes-version v1.34.3 --timeout 1s");
+        lab.pve.guests(|_| Script::new(Outcome::KubeadmFails));
+        assert_ends(
+            &capve(lab, &format!("{up} --bake")).await?,
+            1,
+            &[KUBEADM_ERROR, "The cluster is as it was"],
+        );
+        assert!(lab.pve.created_vms().is_empty() && lab.list("Cluster").await?.is_empty());
+
+        lab.pve.set_guests(|boot: &Boot| match boot.cloned_from {
+            None => Script { files: [("/run/capve-sealed".into(), "0".into())].into(), ..Script::default() }
+                .guest(),
+            Some(_) => Script::new(Outcome::Hangs).guest(),
+        });
+        assert_ends(
+            &capve(lab, &format!("{up} --bake")).await?,
+            1,
+            &["in linked clones", "baked on pve1, pve2"],
+        );
+        let machine = lab.wait_any("PveMachine", "to run", |machine| machine.is("VMProvisioned")).await?;
+        assert!(lab.vm_of(&machine)?.get("scsi0").unwrap().contains("base-"));
+        assert_eq!(machine["status"]["vm"]["pinnedBy"], json!(null));
+
+        let again = async |flags: &str| capve(lab, &format!("up c --yes --timeout 1s {flags}")).await;
+        assert_ends(&again("").await?, 1, &["stay as they are", "baked already"]);
+        assert_ends(
+            &again("--kubernetes-version v1.35.1").await?,
+            1,
+            &["Baking the template capve-v1.35.1-"],
+        );
+        assert_eq!(lab.pve.created_vms().iter().filter(|vm| vm.template).count(), 4);
+        assert_ends(&again("--no-bake").await?, 1, &["} -> null"]);
+        assert_ends(&capve(lab, &format!("down c --yes {login}")).await?, 0, &["is gone"]);
         Ok(())
     });
 }

@@ -1,5 +1,6 @@
 //! Tests that need at most pve-sim.
 
+mod bake;
 mod corpus;
 mod corpus_variants;
 mod diagnose;

@@ -67,6 +67,21 @@ fn a_template_static_addresses_and_the_load_balancer_combine() {
 }
 
 #[test]
+fn baked_machines_install_nothing_and_the_load_balancer_keeps_the_image() {
+    let objects = objects(
+        "--bake --load-balancer --gateway 192.0.2.1 --addresses 192.0.2.20-192.0.2.39/24 --bake-address 192.0.2.9",
+    );
+    for template in of_kind(&objects, "PveMachineTemplate") {
+        let name = &template["spec"]["template"]["spec"]["source"]["template"]["name"];
+        assert!(name.as_str().unwrap().starts_with("capve-v1."));
+    }
+    assert!(
+        of_kind(&objects, "PveCluster")[0]["spec"]["loadBalancer"]["machine"]["source"]["image"].is_object()
+    );
+    assert!(!json!(objects).to_string().contains("install-kubernetes"));
+}
+
+#[test]
 fn what_cannot_work_on_any_proxmox_is_not_printed() {
     for flags in [
         "--control-plane-cores 1",
@@ -87,6 +102,12 @@ fn bad_flags_are_refused_by_their_name() {
         ("--addresses 192.0.2.20-192.0.2.39/24", "give --gateway"),
         ("--load-balancer --gateway 192.0.2.1", "give --endpoint ADDRESS/PREFIX"),
         ("--gateway 192.0.2.1", "--gateway is only for"),
+        ("--bake --addresses 192.0.2.20-192.0.2.39/24 --gateway 192.0.2.1", "give --bake-address"),
+        ("--bake --bake-address 192.0.2.9", "only for a cluster with --addresses"),
+        (
+            "--bake --addresses 192.0.2.20-192.0.2.39/24 --gateway 192.0.2.1 --bake-address 192.0.2.20",
+            "must be outside",
+        ),
         ("--services 192.0.2.0/28", "overlaps"),
         ("--kubeconfig missing", "no usable kubeconfig"),
         ("--cni calico", "must be flannel, cilium, none"),

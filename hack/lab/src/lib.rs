@@ -11,6 +11,7 @@ mod capmox;
 mod controller;
 pub mod demo;
 mod draft;
+pub mod figures;
 mod home;
 mod ipam;
 mod kube;

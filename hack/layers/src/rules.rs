@@ -19,7 +19,7 @@ const CRATE: Layers = &[
     &["controllers::runtime"],
     &["controllers::cluster", "controllers::machine", "controllers::pool", "controllers::template"],
     &["controllers::shared"],
-    &["addons", "adopt", "doctor", "overview"],
+    &["addons", "adopt", "bake", "doctor", "overview"],
     &["blueprint"],
     &["pool", "load_balancer"],
     &["remediation", "inheritance"],

@@ -63,6 +63,15 @@ pub fn file(path: &str, content: &Content) -> Node {
     map! { "path": path, "permissions": "0600" }.and(content)
 }
 
+pub fn install_kubernetes(version: &str) -> Setup {
+    let script = include_str!("../scripts/install-kubernetes.sh");
+    Setup::script(
+        "/usr/local/sbin/install-kubernetes",
+        script,
+        &format!("{version} registry.k8s.io || exit 1"),
+    )
+}
+
 /// Points apt and containerd at the mirrors and the proxy, and has the guest trust the extra CA.
 pub fn downloads(design: &Design) -> Setup {
     let Some(downloads) = &design.downloads else { return Setup::default() };

@@ -2,7 +2,7 @@
 
 use super::{CLUSTER_LABEL, Object};
 use crate::{
-    api::cluster::DEFAULT_API_PORT,
+    api::{cluster::DEFAULT_API_PORT, source::CloneMode},
     blueprint::{
         design::{AddressPool, Design, Distribution, Group, Source},
         node::{Node, list, map},
@@ -35,8 +35,10 @@ pub fn cluster(design: &Design) -> Node {
 /// A PveMachine's spec.
 pub fn machine(design: &Design, group: &Group) -> Node {
     let pools = Node::list(address_pools(design).iter().map(Object::reference));
+    let baked = design.baked.as_ref();
     map! {
-        "source": source(design),
+        "source": baked.map_or_else(|| source(design), |baked| map! { "template": map! { "name": &baked.name } }),
+        "clone": baked.filter(|baked| baked.clone == CloneMode::Linked).map(|_| "Linked"),
         "storage": &design.proxmox.storage,
         "cpu": map! { "cores": &group.cores, "sockets": &group.sockets },
         "memory": map! { "size": &group.memory },

@@ -128,12 +128,8 @@ fn setup(design: &Design) -> Setup {
     if design.distribution == Distribution::Flatcar {
         setup =
             setup.then(Setup::script("/opt/bin/apply-seed", include_str!("../scripts/apply-seed.sh"), ""));
-    } else if matches!(design.source, Source::Image { .. }) {
-        let install = Setup::script(
-            "/usr/local/sbin/install-kubernetes",
-            include_str!("../scripts/install-kubernetes.sh"),
-            "{{ ds.meta_data.kubernetes_version }} registry.k8s.io || exit 1",
-        );
+    } else if matches!(design.source, Source::Image { .. }) && design.baked.is_none() {
+        let install = guest::install_kubernetes("{{ ds.meta_data.kubernetes_version }}");
         setup = setup.then(install.noted(
             "The registry must be the same as clusterConfiguration.imageRepository, if that is set.\n\
              Without the exit, cloud-init would go on to kubeadm and report that error instead.",

@@ -75,6 +75,7 @@ impl Flavor {
             worker_kind: if self == Self::MachinePool { WorkerKind::Pool } else { WorkerKind::Deployment },
             is_control_plane_schedulable: false,
             source: self.source(),
+            baked: None,
             proxmox: Proxmox {
                 credentials_secret: None,
                 region: self.text(ProxmoxRegion).into(),

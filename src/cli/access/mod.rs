@@ -16,7 +16,7 @@ pub(crate) use self::{
     wanted::Wanted,
 };
 use super::ask::{Ask, Stop};
-use crate::proxmox::{Fingerprint, api_url};
+use crate::proxmox::{Credentials, Fingerprint, api_url};
 
 #[derive(clap::Args, Debug)]
 #[group(id = "access")]
@@ -36,6 +36,15 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    /// The token in the `PROXMOX_` variables, unless the flags ask for a login.
+    pub fn token_from_variables(&self) -> Result<Option<Credentials>, String> {
+        let is_set = std::env::var("PROXMOX_TOKEN").is_ok_and(|token| !token.trim().is_empty());
+        (is_set && self.host.is_none())
+            .then(Credentials::from_env)
+            .transpose()
+            .map_err(|error| error.to_string())
+    }
+
     /// Asks for what the flags leave open, and logs in. No password is sent before the certificate is trusted.
     pub async fn log_in(&self, ask: Ask) -> Result<Session, Stop> {
         let url = match &self.host {

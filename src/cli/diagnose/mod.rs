@@ -5,6 +5,7 @@ mod machine;
 mod text;
 mod vm;
 
+pub(super) use self::text::render;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;

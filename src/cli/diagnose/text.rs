@@ -5,7 +5,7 @@ use crate::api::report::Report;
 
 const LABEL_WIDTH: usize = 12;
 
-pub(super) fn render(title: &str, report: &Report) -> String {
+pub(in crate::cli) fn render(title: &str, report: &Report) -> String {
     let mut text = format!("{}\n\n", one_line(title));
     let mut section = |label: &str, lines: &[String]| {
         for (index, line) in lines.iter().enumerate() {

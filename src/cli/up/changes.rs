@@ -5,10 +5,11 @@ use std::{collections::BTreeSet, mem::discriminant};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{extras::Cni, flags::Flags, values::Version};
+use super::{extras::Cni, flags::Flags};
 use crate::{
     api::{MADE_FOR_LABEL, RECIPE_ANNOTATION},
     blueprint::{Blueprint, Source},
+    cli::values::Version,
 };
 
 /// What `capve up` remembers, in an annotation of the Cluster. Fields are only ever added, with defaults.

@@ -8,10 +8,14 @@ use std::{
 
 use ipnet::Ipv4Net;
 
-use super::{flags::Flags, survey::Survey, values};
+use super::flags::Flags;
 use crate::{
     blueprint::{Blueprint, Source, StaticAddresses, Subnet, TEMPLATE_KUBERNETES_VERSION},
-    cli::ask::{Ask, Stop},
+    cli::{
+        ask::{Ask, Stop},
+        survey::Survey,
+        values,
+    },
 };
 
 const DEFAULT_WORKERS: u32 = 2;
@@ -41,7 +45,7 @@ impl Choices<'_> {
                 cluster.kubernetes_version = version.to_string();
             }
         } else if !self.survey.is_empty() {
-            self.choose_bridge_and_storage(&mut cluster)?;
+            self.survey.choose_bridge_and_storage(&mut cluster, self.ask)?;
         }
         if self.flags.endpoint.is_none() {
             cluster.endpoint.host = self.ask_for_endpoint(&cluster).await?.to_string();
@@ -56,20 +60,6 @@ impl Choices<'_> {
         let mut cluster = stored.clone();
         self.flags.apply_to(&mut cluster);
         self.complete(cluster)
-    }
-
-    fn choose_bridge_and_storage(&self, cluster: &mut Blueprint) -> Result<(), Stop> {
-        if cluster.network.bridge.is_none() {
-            let (bridges, usual) = self.survey.bridge_names();
-            cluster.network.bridge = Some(self.ask.choose("Bridge:", "--bridge", bridges, usual)?);
-        }
-        // Left unnamed, the controller chooses one for each host.
-        let storages: Vec<_> = self.survey.disk_storages().into_iter().map(|storage| storage.name).collect();
-        if cluster.proxmox.storage.is_none() && !storages.is_empty() {
-            cluster.proxmox.storage =
-                Some(self.ask.choose("Storage for disks:", "--storage", storages, Some(0))?);
-        }
-        Ok(())
     }
 
     async fn ask_for_endpoint(&self, cluster: &Blueprint) -> Result<Ipv4Addr, Stop> {

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::{
     changes::{self, Recipe},
     flags::Flags,
-    values::Version,
 };
 use crate::{
     api::{MADE_FOR_LABEL, RECIPE_ANNOTATION},
@@ -13,6 +12,7 @@ use crate::{
     cli::{
         ask::Stop,
         store::{CLUSTER, CONTROL_PLANE, DEPLOYMENT, MACHINE, Store, TEMPLATES, kind_of, name_of},
+        values::Version,
     },
 };
 

@@ -8,11 +8,13 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use serde_saphyr::granit_parser::Parser;
 
-use super::values::{self, ServiceRange};
 use crate::{
     addons::{self, Addon, Csi, MAX_MANIFEST_BYTES},
     blueprint::Blueprint,
-    cli::access::Token,
+    cli::{
+        access::Token,
+        values::{self, ServiceRange},
+    },
     proxmox,
 };
 

@@ -1,13 +1,17 @@
 //! The flags that describe the cluster. Each is optional, since a second run changes only what it names.
 
-use std::{fs, net::Ipv4Addr};
+use std::net::Ipv4Addr;
 
 use ipnet::IpNet;
 
-use super::values::{self, Addresses, Version, trimmed};
+use super::baking::BakeFlags;
 use crate::{
     api::source::TemplateSelector,
     blueprint::{Blueprint, Source},
+    cli::{
+        downloads::DownloadFlags,
+        values::{self, Addresses, Version, trimmed},
+    },
 };
 
 #[derive(clap::Args, Debug, Default)]
@@ -49,6 +53,8 @@ pub(super) struct Flags {
     /// That image's checksum, as sha256:HEX
     #[arg(long, help_heading = "Machines", value_name = "SUM", value_parser = trimmed::<String>, requires = "image_url")]
     image_checksum: Option<String>,
+    #[command(flatten)]
+    pub bake: BakeFlags,
     /// A public key for root, or a file of them; repeat it for more [default: yours, from ~/.ssh]
     #[arg(long, help_heading = "Machines", value_name = "FILE|KEY")]
     pub ssh_key: Vec<String>,
@@ -97,24 +103,8 @@ pub(super) struct Flags {
     #[arg(long, help_heading = "Proxmox", value_name = "NAME", value_parser = trimmed::<String>)]
     region: Option<String>,
 
-    /// A mirror of the distribution's apt archive
-    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = values::url)]
-    apt_mirror: Option<String>,
-    /// A mirror of Kubernetes' apt archive
-    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = values::url)]
-    kubernetes_apt_mirror: Option<String>,
-    /// A mirror that containerd tries before any registry
-    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = values::url)]
-    registry_mirror: Option<String>,
-    /// A proxy for the guests' downloads
-    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = values::url)]
-    http_proxy: Option<String>,
-    /// Hosts, domains and ranges that guests reach without that proxy
-    #[arg(long, help_heading = "Downloads", value_name = "NAME,...", value_delimiter = ',', value_parser = trimmed::<String>)]
-    no_proxy: Vec<String>,
-    /// Certificates in PEM for the guests to trust
-    #[arg(long, help_heading = "Downloads", value_name = "FILE", value_parser = certificates)]
-    extra_ca: Option<String>,
+    #[command(flatten)]
+    downloads: DownloadFlags,
     /// Another image of kube-vip
     #[arg(long, help_heading = "Downloads", value_name = "IMAGE", value_parser = trimmed::<String>)]
     kube_vip_image: Option<String>,
@@ -156,12 +146,7 @@ impl Flags {
         set_list(&mut proxmox.hosts, &self.allowed_hosts);
         set(&mut proxmox.region, &self.region);
 
-        set_some(&mut downloads.apt_mirror, &self.apt_mirror);
-        set_some(&mut downloads.kubernetes_apt_mirror, &self.kubernetes_apt_mirror);
-        set_some(&mut downloads.registry_mirror, &self.registry_mirror);
-        set_some(&mut downloads.http_proxy, &self.http_proxy);
-        set_list(&mut downloads.no_proxy, &self.no_proxy);
-        set_some(&mut downloads.extra_ca, &self.extra_ca);
+        *downloads = self.downloads.over(downloads.clone());
 
         set(&mut cluster.kubernetes_version, &self.kubernetes_version.map(|version| version.to_string()));
         set(&mut cluster.endpoint.host, &self.endpoint.map(|(address, _)| address.to_string()));
@@ -178,12 +163,4 @@ impl Flags {
         });
         image.or(template.map(Source::Template))
     }
-}
-
-fn certificates(path: &str) -> Result<String, String> {
-    let text = fs::read_to_string(path.trim()).map_err(|error| error.to_string())?;
-    let is_public = text.contains("-----BEGIN CERTIFICATE-----") && !text.contains("PRIVATE KEY");
-    is_public
-        .then(|| text.replace('\r', ""))
-        .ok_or("must be a file of certificates in PEM, with no private key".into())
 }

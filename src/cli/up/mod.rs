@@ -2,6 +2,7 @@
 //!
 //! All that it decides is kept in the cluster's objects, and every step can be done again, so Ctrl-C loses nothing.
 
+mod baking;
 mod changes;
 mod choices;
 mod cluster;
@@ -12,9 +13,7 @@ mod plan;
 mod planning;
 mod provider;
 mod rollout;
-mod survey;
 mod token;
-mod values;
 
 use std::{
     path::{Path, PathBuf},
@@ -28,7 +27,6 @@ use self::{
     flags::Flags,
     plan::Plan,
     rollout::End,
-    survey::Survey,
     token::Access,
 };
 use super::{
@@ -36,6 +34,8 @@ use super::{
     ask::{Ask, Stop, say},
     management::{self, Management},
     store::Store,
+    survey::Survey,
+    values,
 };
 use crate::{api::units::Span, proxmox::privileges::quote};
 
@@ -113,6 +113,12 @@ impl Args {
                 "These are the objects of the cluster that exists, without its earlier add-ons and edits by hand."
             }
         });
+        if let Some(baked) = &new.blueprint.baked {
+            say(format_args!(
+                "They need the VM template {}: `capve bake` with the same flags makes it.",
+                baked.name
+            ));
+        }
         if self.extras.csi {
             say("The CSI plugin is left out, since a dry run makes no token for it.");
         }
@@ -164,7 +170,14 @@ impl Args {
                 Store::new(self.management.connect().await?)
             }
         };
-        self.carry_out(&store, &plan, &access).await?;
+        if !self.prepare(&store, &plan, &access).await? {
+            say(format_args!(
+                "The cluster is as it was. Mend that, and run the same `capve up {}` again.",
+                self.name
+            ));
+            return Ok(ExitCode::FAILURE);
+        }
+        self.carry_out(&store, &plan).await?;
         self.follow(&store, &plan.new, &kubeconfig).await
     }
 
@@ -182,7 +195,8 @@ impl Args {
         }
     }
 
-    async fn carry_out(&self, store: &Store, plan: &Plan, access: &Access) -> Result<(), Stop> {
+    /// Makes what the cluster's objects rely on: the providers, the token and the VM template. False if the bake fails.
+    async fn prepare(&self, store: &Store, plan: &Plan, access: &Access) -> Result<bool, Stop> {
         let (recipe, cluster) = (&plan.new, &plan.new.blueprint);
         plan.missing.install(&self.management)?;
         cluster::ensure_namespace(store).await?;
@@ -190,6 +204,12 @@ impl Args {
         if let Some(secret) = access.secret(cluster, plan.token.as_ref()).await? {
             store.apply(&recipe.labelled(secret)).await?;
         }
+        let Some(bake) = &plan.bake else { return Ok(true) };
+        baking::carry_out(bake, cluster, token::stored(store, &self.name).await?, plan.token.as_ref()).await
+    }
+
+    async fn carry_out(&self, store: &Store, plan: &Plan) -> Result<(), Stop> {
+        let (recipe, cluster) = (&plan.new, &plan.new.blueprint);
         for object in plan.addons.iter().flat_map(|addon| addon.objects(cluster)) {
             store.apply(&recipe.labelled(object)).await?;
         }

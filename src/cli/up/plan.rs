@@ -2,12 +2,20 @@
 
 use std::fmt;
 
-use super::{changes::Recipe, extras::Cni, provider::Missing, values::file_name};
+use super::{changes::Recipe, extras::Cni, provider::Missing};
 use crate::{
     addons::Addon,
-    api::units::{MIB, show_size},
+    api::{
+        source::CloneMode,
+        units::{MIB, show_size},
+    },
+    bake,
     blueprint::{Blueprint, Group, Source},
-    cli::access::{self, Session},
+    cli::{
+        access::{self, Session},
+        bake::follow::hosts,
+        values::file_name,
+    },
 };
 
 pub(super) struct Plan {
@@ -17,6 +25,7 @@ pub(super) struct Plan {
     /// What is to be made in Proxmox for the cluster's token.
     pub token: Option<access::Plan>,
     pub csi: Option<CsiPlan>,
+    pub bake: Option<bake::Plan>,
     /// `None` for a new cluster.
     pub old: Option<Recipe>,
     pub new: Recipe,
@@ -46,6 +55,8 @@ impl fmt::Display for Plan {
         });
         let csi =
             self.csi.iter().map(|csi| format!("the Proxmox CSI plugin, with volumes on {}", csi.storage));
+        let bake = self.bake.iter().filter(|bake| !bake.hosts.is_empty());
+        let bake = bake.map(|bake| format!("the VM template {}, baked on {}", bake.name, hosts(&bake.hosts)));
         let (verb, settings) = if self.old.is_some() {
             ("Change", self.differences.clone())
         } else {
@@ -53,7 +64,7 @@ impl fmt::Display for Plan {
         };
         let sections = [
             ("Install with clusterctl".to_owned(), self.missing.names()),
-            ("Make in Proxmox".into(), tokens.flat_map(access::Plan::describe).collect()),
+            ("Make in Proxmox".into(), tokens.flat_map(access::Plan::describe).chain(bake).collect()),
             (format!("{verb} the cluster {}/{}", cluster.namespace, cluster.name), settings),
             ("Put into it".into(), addons.chain(csi).collect()),
         ];
@@ -88,6 +99,10 @@ fn describe(cluster: &Blueprint, disk_choice: Option<String>) -> Vec<String> {
         )
     };
     let source = match &cluster.source {
+        Source::Image { url, .. } if let Some(baked) = &cluster.baked => {
+            let kind = if baked.clone == CloneMode::Linked { "linked" } else { "full" };
+            format!("in {kind} clones of a template that is baked from {}", file_name(url))
+        }
         Source::Image { url, .. } => format!("installed on {}", file_name(url)),
         Source::Template(template) => {
             let name = template

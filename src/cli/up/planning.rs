@@ -1,14 +1,13 @@
 //! Working out the [`Plan`]. All of this only reads.
 
 use super::{
-    Args,
+    Args, baking,
     changes::{self, Recipe},
     choices::Choices,
     cluster,
     extras::Cni,
     plan::{CsiPlan, Plan},
     provider::{self, Missing},
-    survey::Survey,
     token::{self, Access},
 };
 use crate::{
@@ -18,6 +17,7 @@ use crate::{
         access,
         ask::{Ask, Stop, say},
         store::{SECRET, Store},
+        survey::Survey,
     },
     doctor,
     proxmox::{Client, Credentials},
@@ -51,6 +51,7 @@ impl Args {
             None => Survey::default(),
         };
         let mut new = self.recipe(store, namespace, old.as_ref(), &survey, ask).await?;
+        let bake = baking::plan(&mut new.blueprint, old.as_ref().map(|old| &old.blueprint), access).await?;
         let differences = match old.clone().zip(store) {
             Some((old, store)) => cluster::with_live_counts(store, old, &self.flags).await?.differences(&new),
             None => {
@@ -74,6 +75,7 @@ impl Args {
             .await?,
             token: access.plan(&new.blueprint).await?,
             csi: self.csi(store, &new.blueprint, access, ask).await?,
+            bake,
             old,
             new,
             differences,
@@ -101,6 +103,7 @@ impl Args {
             None => choices.new_cluster(&self.name, namespace).await?,
         };
         blueprint.kube_vip.services |= self.extras.services.is_some();
+        self.flags.bake.apply_to(&mut blueprint, old.map(|old| &old.blueprint))?;
         let cni = self.extras.cni.clone().or(old.map(|old| old.cni.clone())).unwrap_or_default();
         let new = Recipe { blueprint, cni, earlier: Vec::new() };
         if let Some((old, store)) = old.zip(store) {
@@ -166,6 +169,8 @@ pub(super) async fn is_feasible(
     // The doctor is not to miss the Secret, the resource pool and the storage that come with the token.
     let mut cluster = recipe.blueprint.clone();
     cluster.proxmox.credentials_secret = None;
+    // Nor a template that is yet to be baked, which takes what machines from its image would.
+    cluster.baked = None;
     cluster.proxmox.resource_pool.take_if(|_| token.is_some());
     let storage = token.and_then(|token| token.storage.as_ref());
     // The administrator may put seeds on any storage, and the token only on this one.

@@ -9,7 +9,7 @@ use crate::{
     cli::{
         access::{self, Plan, Session, Token, Wanted},
         ask::{Ask, Stop},
-        store::{SECRET, Store, secret_text},
+        store::{SECRET, Store, name_of, secret_text},
     },
     proxmox::{Credentials, VARIABLES},
 };
@@ -25,6 +25,17 @@ pub(super) enum Access {
 
 pub(super) fn secret_name(cluster: &str) -> String {
     format!("{cluster}-proxmox")
+}
+
+/// The token that the cluster's Secret has by now.
+pub(super) async fn stored(store: &Store, cluster: &str) -> Result<Credentials, Stop> {
+    let name = secret_name(cluster);
+    Ok(credentials_in(&store.get(SECRET, &name).await?.ok_or(format!("the Secret {name} is gone"))?)?)
+}
+
+fn credentials_in(secret: &Value) -> Result<Credentials, String> {
+    Credentials::parse(|key| secret_text(secret, key))
+        .map_err(|error| format!("the Secret {}: {error}", name_of(secret)))
 }
 
 impl Access {
@@ -44,16 +55,12 @@ impl Access {
             Some(store) => store.get(SECRET, &secret).await?,
             None => None,
         };
-        let has_variables = login.host.is_none()
-            && std::env::var("PROXMOX_TOKEN").is_ok_and(|token| !token.trim().is_empty());
         match stored {
-            Some(stored) => Credentials::parse(|key| secret_text(&stored, key))
-                .map(Self::Stored)
-                .map_err(|error| format!("the Secret {secret}: {error}").into()),
-            None if has_variables => {
-                Credentials::from_env().map(Self::Variables).map_err(|error| error.to_string().into())
-            }
-            None => login.log_in(ask).await.map(Self::Password),
+            Some(stored) => Ok(Self::Stored(credentials_in(&stored)?)),
+            None => match login.token_from_variables()? {
+                Some(credentials) => Ok(Self::Variables(credentials)),
+                None => login.log_in(ask).await.map(Self::Password),
+            },
         }
     }
 

@@ -33,6 +33,9 @@ impl<'a> Planner<'a> {
         self.follow_vm(attempt, boot)?;
         self.note_role(desired, inputs, attempt, boot)?;
         let next_poll = self.follow_bootstrap(desired, attempt, boot)?;
+        if desired.is_temporary {
+            return idle(next_poll);
+        }
         let is_migrating = boot.departure.as_ref().is_some_and(|departure| departure.target().is_some());
         if boot.seen.presence.is_within_reach() && boot.seen.lock.is_none() && !is_migrating {
             self.remove_secrets(desired, attempt, boot)?;

@@ -112,6 +112,8 @@ pub struct Desired {
     pub create_timeout: Duration,
     pub bootstrap_timeout: Duration,
     pub check: BootstrapCheck,
+    /// The VM boots only once, so it is left as it is after its verdict.
+    pub is_temporary: bool,
 }
 
 impl Desired {
@@ -162,6 +164,7 @@ impl Desired {
             create_timeout: timeout("create", create, DEFAULT_CREATE_TIMEOUT)?,
             bootstrap_timeout: timeout("bootstrap", bootstrap, DEFAULT_BOOTSTRAP_TIMEOUT)?,
             check: settings.bootstrap_check.unwrap_or_default(),
+            is_temporary: false,
             source,
             identity,
         })

@@ -43,7 +43,7 @@ pub enum Selector {
 }
 
 impl Selector {
-    fn new(selector: &TemplateSelector) -> Result<Self, String> {
+    pub(crate) fn new(selector: &TemplateSelector) -> Result<Self, String> {
         match (selector.vmid, &selector.name, &selector.tags[..]) {
             (Some(vmid), None, []) => Ok(Self::Vmid(Vmid(vmid))),
             (None, Some(name), []) => Ok(Self::Name(name.to_string())),

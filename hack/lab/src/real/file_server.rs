@@ -8,10 +8,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::future::try_join_all;
-use http::header::{CONTENT_TYPE, HOST};
-use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::Full;
-use hyper::body::Incoming;
+use futures::stream::{self, BoxStream, StreamExt};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST};
+use http::{Request, Response, StatusCode};
+use http_body_util::StreamBody;
+use hyper::body::{Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -24,16 +25,19 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::assembled;
+use super::{Link, assembled};
 use crate::repository;
 
 const IMAGE_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const CHUNK_BYTES: usize = 64 << 10;
+
+type Body = StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
 
 /// Serves HTTP and HTTPS until the results are dropped.
-pub(super) async fn start(address: Ipv4Addr) -> Result<[AbortOnDropHandle<()>; 2]> {
+pub(super) async fn start(address: Ipv4Addr, link: &Arc<Link>) -> Result<[AbortOnDropHandle<()>; 2]> {
     let tls = tls().context("reading the file server's certificate")?;
-    let plain = accept(TcpListener::bind((address, 80)).await?, None);
-    let secure = accept(TcpListener::bind((address, 443)).await?, Some(tls));
+    let plain = accept(TcpListener::bind((address, 80)).await?, None, link.clone());
+    let secure = accept(TcpListener::bind((address, 443)).await?, Some(tls), link.clone());
     Ok([plain, secure].map(|server| AbortOnDropHandle::new(tokio::spawn(server))))
 }
 
@@ -47,40 +51,47 @@ fn tls() -> Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>) {
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, link: Arc<Link>) {
     while let Ok((stream, _)) = listener.accept().await {
-        let tls = tls.clone();
+        let (tls, link) = (tls.clone(), link.clone());
         tokio::spawn(async move {
             match tls {
-                Some(tls) => converse(tls.accept(stream).await?).await,
-                None => converse(stream).await,
+                Some(tls) => converse(tls.accept(stream).await?, link).await,
+                None => converse(stream, link).await,
             }
         });
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<()> {
-    Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)).await?)
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, link: Arc<Link>) -> Result<()> {
+    let service = service_fn(move |request| answer(request, link.clone()));
+    Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
 }
 
-async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn answer(request: Request<Incoming>, link: Arc<Link>) -> http::Result<Response<Body>> {
     let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
     let path = request.uri().path();
-    let content = match file_for(host, path) {
+    let content = match file_for(host, path).filter(|_| link.reaches(host)) {
         _ if path == "/cni.yaml" => manifests(&["cni.yaml"]).await,
         _ if path.ends_with("/kube-flannel.yml") => manifests(&["cni.yaml", "flannel-config.yaml"]).await,
         Some(file) => tokio::fs::read(assembled("www").join(file)).await.ok(),
         None => None,
     };
-    let mut response = Response::default();
-    match content {
-        Some(content) => *response.body_mut() = Full::from(content),
-        None => *response.status_mut() = StatusCode::NOT_FOUND,
-    }
+    let status = if content.is_some() { StatusCode::OK } else { StatusCode::NOT_FOUND };
+    let content = Bytes::from(content.unwrap_or_default());
+    let mut response = Response::builder().status(status).header(CONTENT_LENGTH, content.len());
     if path.contains("/manifests/") {
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(IMAGE_MANIFEST));
+        response = response.header(CONTENT_TYPE, IMAGE_MANIFEST);
     }
-    Ok(response)
+    let chunks: Vec<_> = content.chunks(CHUNK_BYTES).map(|chunk| content.slice_ref(chunk)).collect();
+    let carry = move |chunk: Bytes| {
+        let link = link.clone();
+        async move {
+            link.carry(chunk.len()).await;
+            Ok(Frame::data(chunk))
+        }
+    };
+    response.body(StreamBody::new(stream::iter(chunks).then(carry).boxed()))
 }
 
 /// Some of the manifests in `hack/cluster`, as one.

@@ -39,6 +39,7 @@ pub struct RealLab {
 #[derive(Default)]
 struct Guests {
     by_name: BTreeMap<String, Weak<Container>>,
+    by_incarnation: BTreeMap<u64, Weak<Container>>,
     for_next_worker: Option<Quirk>,
 }
 
@@ -55,7 +56,9 @@ impl RealLab {
             let mut guests = registry.lock();
             let is_worker = boot.name.contains("workers");
             let quirk = guests.for_next_worker.take_if(|_| is_worker);
-            let guest = Arc::new(Container::new(cgroup.clone(), quirk));
+            let template = boot.cloned_from.and_then(|source| guests.by_incarnation.get(&source)?.upgrade());
+            let guest = Arc::new(Container::new(cgroup.clone(), quirk, template));
+            guests.by_incarnation.insert(boot.incarnation, Arc::downgrade(&guest));
             guests.by_name.insert(boot.name.clone(), Arc::downgrade(&guest));
             guest as Arc<dyn Guest>
         });

@@ -9,6 +9,7 @@ mod container;
 mod enclosure;
 mod file_server;
 mod lab;
+mod link;
 mod managers;
 mod network;
 mod requirements;
@@ -21,6 +22,7 @@ pub use cluster::RealCluster;
 pub use container::{Container, Quirk};
 pub use enclosure::enclose;
 pub use lab::{CLUSTER, KUBE_VIP_IMAGE, RealLab};
+pub use link::Link;
 pub use network::Network;
 
 /// The machine's id of a guest's root. No account owns the ids from here on, so a guest has no rights outside.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
@@ -10,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::cgroup::Cgroup;
 use super::requirements::tool;
-use super::{assembled, file_server};
+use super::{Link, assembled, file_server};
 use crate::process::Process;
 use crate::sandbox::ensure_isolated;
 
@@ -22,6 +23,7 @@ const FLANNEL_HOST: &str = "github.com";
 
 /// All that the scenarios of one run share.
 pub struct Network {
+    pub link: Arc<Link>,
     /// The parent of the guests' cgroups.
     pub(super) cgroup: Cgroup,
     _dnsmasq: Process,
@@ -52,8 +54,9 @@ impl Network {
         ip(&format!("address add {}/{} dev {BRIDGE}", Self::GATEWAY, Self::PREFIX))?;
         let leases = NamedTempFile::new()?;
         let dnsmasq = dnsmasq(&leases).await?;
-        let file_servers = file_server::start(Self::GATEWAY).await?;
-        Ok(Self { cgroup, _dnsmasq: dnsmasq, _leases: leases, _file_servers: file_servers })
+        let link = Arc::<Link>::default();
+        let file_servers = file_server::start(Self::GATEWAY, &link).await?;
+        Ok(Self { link, cgroup, _dnsmasq: dnsmasq, _leases: leases, _file_servers: file_servers })
     }
 }
 

@@ -197,7 +197,7 @@ async fn fill(
             state.edit(newid, &worker.actor, change)
         })
     };
-    step(&|vm| vm.config = config.clone())?;
+    step(&|vm| (vm.config, vm.cloned_from) = (config.clone(), Some(source.incarnation)))?;
     pass(timings.request).await;
     step(&|vm| _ = vm.config.remove("lock"))?;
     pass(timings.request).await;

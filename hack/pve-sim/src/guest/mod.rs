@@ -46,6 +46,8 @@ pub trait Guest: Send + Sync {
 pub struct Boot {
     pub vmid: u32,
     pub incarnation: u64,
+    /// The incarnation of the VM or template that it is a clone of.
+    pub cloned_from: Option<u64>,
     /// 1 for the first boot.
     pub number: u32,
     pub unix_time: i64,

@@ -21,6 +21,7 @@ impl State {
             let boot = Boot {
                 vmid,
                 incarnation: vm.incarnation,
+                cloned_from: vm.cloned_from,
                 number: vm.boots,
                 unix_time: self.unix_time(),
                 name: vm.get("name").map_or_else(|| format!("VM{vmid}"), Into::into),

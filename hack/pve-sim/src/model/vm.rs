@@ -21,6 +21,8 @@ pub(crate) struct Vm {
     pub vmid: u32,
     pub incarnation: u64,
     pub created_by: Actor,
+    /// The incarnation of the VM whose disks this one began with.
+    pub cloned_from: Option<u64>,
     pub host: String,
     pub container: bool,
     pub config: Config,
@@ -198,6 +200,7 @@ impl State {
             vmid,
             incarnation: self.incarnations,
             created_by: by.clone(),
+            cloned_from: None,
             host: host.into(),
             container: false,
             config,

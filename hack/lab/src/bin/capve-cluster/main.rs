@@ -1,5 +1,6 @@
 //! `make test-cluster` and `make demo-cluster`: real Kubernetes clusters from the templates. See `docs/lab.md`.
 
+mod bench;
 mod control_plane;
 mod dead_host;
 mod faults;
@@ -42,6 +43,8 @@ enum Action {
     },
     /// Make, change and delete clusters with `capve up` and `capve down`
     Up,
+    /// Time machines from the stock image and from a baked template
+    Bench,
     /// Let real machines fail, and record their guests in tests/corpus
     Record {
         /// The faults' names. Omitted: all
@@ -130,7 +133,13 @@ fn run(options: Options) -> Result<ExitCode> {
             Runtime::new()?.block_on(test(&Scenario::USUAL))?;
         }
         Action::Test { scenarios } => Runtime::new()?.block_on(test(&scenarios))?,
-        Action::Up => Runtime::new()?.block_on(test_up())?,
+        Action::Up => {
+            Runtime::new()?.block_on(without_provider("up", async |lab, _| up::run(lab).await))?;
+            println!("capve up and capve down passed");
+        }
+        Action::Bench => {
+            Runtime::new()?.block_on(without_provider("bench", bench::run))?.report("bench.json")?
+        }
         Action::Record { faults } => Runtime::new()?.block_on(record_faults(&faults))?,
         Action::KeepCluster => Runtime::new()?.block_on(keep_cluster())?,
     }
@@ -144,14 +153,14 @@ async fn test(scenarios: &[Scenario]) -> Result<()> {
     Ok(())
 }
 
-async fn test_up() -> Result<()> {
+/// Runs `case` in a management cluster in which `capve up` has yet to install capve.
+async fn without_provider<T>(name: &str, case: impl AsyncFn(&RealLab, &Network) -> Result<T>) -> Result<T> {
     let network = Network::start().await?;
     let without_capve = scenario().in_plane(&Plane::start_without_provider().await?).without_controller();
-    let lab = RealLab::start(&network, without_capve, "up").await?;
-    let outcome = up::run(&lab).await;
-    match outcome {
-        Ok(()) => println!("capve up and capve down passed"),
-        Err(_) => report(&lab).await,
+    let lab = RealLab::start(&network, without_capve, name).await?;
+    let outcome = case(&lab, &network).await;
+    if outcome.is_err() {
+        report(&lab).await;
     }
     outcome
 }

@@ -13,23 +13,32 @@ use crate::service;
 const KINDS: &str = "clusters,machinedeployments,machinehealthchecks,kubeadmcontrolplanes,kubeadmconfigtemplates,\
     clusterresourcesets,clusterresourcesetbindings,pveclusters,pvemachinetemplates,secrets";
 
-pub async fn run(lab: &RealLab) -> Result<()> {
+pub const VERSION: &str = "--kubernetes-version 1.34.3";
+
+/// The home of a user who has an SSH key, and a management cluster without capve.
+pub async fn new_user(lab: &RealLab) -> Result<Home> {
     // Cluster API's managers run already, so clusterctl is only to know of them.
     let home = Home::new(&lab.plane, "", None).await?;
     output(home.command("clusterctl", "init --core cluster-api --bootstrap - --control-plane -")).await?;
     // clusterctl tests for cert-manager in this namespace, and would take one that is still going for a lack of it.
     lab.wait_gone("Namespace", "cert-manager-test").await?;
     home.write(".ssh/id_ed25519.pub", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILab lab: {{ key }} #1\r\n")?;
-    let new_cluster = format!(
-        "up {CLUSTER} {} --endpoint {} --kubernetes-version 1.34.3 --kube-vip-image {KUBE_VIP_IMAGE}",
-        lab.pve.login_flags(),
-        lab.endpoint().ip()
-    );
+    Ok(home)
+}
 
-    let first = format!(
-        "{new_cluster} --workers 1 --image registry.lab.test/capve:lab --cni http://{}/cni.yaml",
-        Network::GATEWAY
-    );
+pub fn new_cluster(lab: &RealLab) -> String {
+    let (login, endpoint) = (lab.pve.login_flags(), lab.endpoint().ip());
+    format!("up {CLUSTER} {login} --endpoint {endpoint} {VERSION} --kube-vip-image {KUBE_VIP_IMAGE}")
+}
+
+/// The flags for the lab's own manager and CNI.
+pub fn lab_images() -> String {
+    format!("--image registry.lab.test/capve:lab --cni http://{}/cni.yaml", Network::GATEWAY)
+}
+
+pub async fn run(lab: &RealLab) -> Result<()> {
+    let (home, new_cluster) = (new_user(lab).await?, new_cluster(lab));
+    let first = format!("{new_cluster} --workers 1 {}", lab_images());
     tokio::try_join!(capve(lab, &home, &first), lab.start_installed_controller())?;
     let (cluster, nodes) = ready_nodes(lab, &home, 2).await?;
     service::create(&cluster, &nodes[0], &nodes[1]).await?;
@@ -66,7 +75,7 @@ pub async fn run(lab: &RealLab) -> Result<()> {
     lab.ensure_well_behaved()
 }
 
-async fn capve(lab: &RealLab, home: &Home, arguments: &str) -> Result<()> {
+pub async fn capve(lab: &RealLab, home: &Home, arguments: &str) -> Result<()> {
     lab.say(&format!("$ capve {arguments} --yes"));
     let mut capve = tokio::process::Command::from(home.command("capve", arguments));
     capve
@@ -112,7 +121,7 @@ async fn ensure_installer_has_finished(cluster: &RealCluster<'_>) -> Result<()> 
     Ok(())
 }
 
-async fn down(lab: &RealLab, home: &Home) -> Result<()> {
+pub async fn down(lab: &RealLab, home: &Home) -> Result<()> {
     capve(lab, home, &format!("down {CLUSTER} {}", lab.pve.login_flags())).await?;
     lab.pve.ensure_nothing_left()?;
     ensure!(lab.pve.token(&format!("capve@pve!up-{CLUSTER}")).is_none(), "the token is left");

@@ -4,11 +4,12 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use pve_sim::Seed;
 use tempfile::TempDir;
 
 use super::Quirk;
+use crate::real::requirements::tool;
 use crate::real::{DISKS, GUEST_ROOT_ID};
 
 /// What the guest has changed in the shared root, the overlay's own folder, and where the two are mounted.
@@ -50,6 +51,13 @@ impl Disk {
 
     pub fn path(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// Takes over all that lasts of `source`, whose guest must be off.
+    pub fn copy_from(&self, source: &Self) -> Result<()> {
+        let folders = [CHANGES, "containerd", "kubelet"].map(|folder| source.path().join(folder));
+        ensure!(tool("cp").arg("--archive").args(folders).arg(self.path()).status()?.success(), "cp failed");
+        Ok(())
     }
 
     /// Writes what differs from boot to boot.

@@ -8,8 +8,9 @@ mod init;
 mod monitor;
 mod power;
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
@@ -29,6 +30,7 @@ use crate::output;
 pub struct Container {
     orders: mpsc::Sender<Order>,
     running: Arc<Mutex<Option<Running>>>,
+    disk: Arc<OnceLock<Disk>>,
 }
 
 /// A way in which a guest's image differs from the lab's.
@@ -49,17 +51,23 @@ enum Order {
 }
 
 impl Container {
-    /// A guest whose cgroups are below `parent`.
-    pub(super) fn new(parent: Cgroup, quirk: Option<Quirk>) -> Self {
+    /// A guest whose cgroups are below `parent`. A clone begins with the disk of its `template`.
+    pub(super) fn new(parent: Cgroup, quirk: Option<Quirk>, template: Option<Arc<Self>>) -> Self {
         let (orders, inbox) = mpsc::channel();
-        let running = Arc::default();
-        let state = Arc::clone(&running);
-        thread::spawn(move || {
-            if let Err(error) = Disk::new(quirk).and_then(|disk| obey(&inbox, &disk, &parent, &state)) {
-                eprintln!("A guest broke down: {error:#}");
-            }
-        });
-        Self { orders, running }
+        let guest = Self { orders, running: Arc::default(), disk: Arc::default() };
+        let (state, slot) = (guest.running.clone(), guest.disk.clone());
+        let live = move || {
+            let disk = Disk::new(quirk)?;
+            template.iter().filter_map(|it| it.disk.get()).try_for_each(|source| disk.copy_from(source))?;
+            obey(&inbox, slot.get_or_init(|| disk), &parent, &state)
+        };
+        thread::spawn(move || live().inspect_err(|error| eprintln!("A guest broke down: {error:#}")));
+        guest
+    }
+
+    /// The time since its power-on. The copying of a clone's disk comes before that, as it does in Proxmox.
+    pub fn uptime(&self) -> Result<Duration> {
+        self.running.lock().as_ref().map(|running| running.since.elapsed()).context("the guest is off")
     }
 
     /// What a shell script prints in the guest, as its root. It must succeed. No agent is needed.

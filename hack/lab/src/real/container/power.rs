@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use pve_sim::Boot;
@@ -20,6 +21,7 @@ pub(super) struct Running {
     /// The guest's process 1, by the number that the lab sees.
     pub init: u32,
     pub agent: Arc<Agent>,
+    pub since: Instant,
     monitor: Child,
     cgroup: Cgroup,
     log: PathBuf,
@@ -27,6 +29,7 @@ pub(super) struct Running {
 
 impl Running {
     pub fn power_on(boot: &Boot, disk: &Disk, parent: &Cgroup) -> Result<Self> {
+        let since = Instant::now();
         let name = format!("guest-{}-{}-boot-{}", boot.name, boot.vmid, boot.number);
         let (cgroup, log) = (parent.child(&name), log_file(&name)?);
         disk.prepare_boot(boot.seed.as_ref())?;
@@ -62,7 +65,7 @@ impl Running {
         let init = next_line()??.parse()?;
 
         let agent = Arc::new(Agent::at(&disk.path().join(AGENT).join("qga.sock")));
-        Ok(Self { init, agent, monitor, cgroup, log })
+        Ok(Self { init, agent, since, monitor, cgroup, log })
     }
 
     /// Pulls the plug, and keeps cloud-init's output among the lab's logs.

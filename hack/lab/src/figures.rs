@@ -1,8 +1,11 @@
 //! What was measured, beside its target.
 
-use std::fmt;
+use std::{fmt, fs};
 
-use serde_json::Value;
+use anyhow::{Result, ensure};
+use serde_json::{Map, Value};
+
+use crate::repository;
 
 #[derive(Clone)]
 pub struct Figure {
@@ -33,12 +36,19 @@ impl Figure {
 pub struct Figures(pub Vec<Figure>);
 
 impl Figures {
-    pub fn meet_targets(&self) -> bool {
-        self.0.iter().all(Figure::meets_target)
-    }
-
-    pub fn json(&self) -> Value {
-        self.0.iter().map(|figure| (figure.key, figure.rounded())).collect()
+    /// Prints the table, and writes its figures into `target/<file>` beside those that other runs have left there.
+    pub fn report(&self, file: &str) -> Result<()> {
+        let path = repository().join("target").join(file);
+        let earlier = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let mut all: Map<String, Value> = earlier.unwrap_or_default();
+        all.extend(self.0.iter().map(|figure| (figure.key.to_owned(), figure.rounded().into())));
+        fs::create_dir_all(repository().join("target"))?;
+        // The file is root's if a real-cluster run wrote it last.
+        _ = fs::remove_file(&path);
+        fs::write(&path, format!("{:#}\n", Value::from(all)))?;
+        println!("\n{self}\nWritten to target/{file}");
+        ensure!(self.0.iter().all(Figure::meets_target), "a target was missed");
+        Ok(())
     }
 }
 

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 use futures::{StreamExt, future::try_join_all, stream};
 use ipnet::Ipv4Net;
 
-use super::values::Addresses;
+use super::{
+    ask::{Ask, Stop},
+    values::Addresses,
+};
 use crate::{
     blueprint::Blueprint,
     datacenter::StorageFacts,
@@ -47,8 +50,22 @@ impl Survey {
         self.bridges.is_empty()
     }
 
+    pub fn choose_bridge_and_storage(&self, cluster: &mut Blueprint, ask: Ask) -> Result<(), Stop> {
+        if cluster.network.bridge.is_none() {
+            let (bridges, usual) = self.bridge_names();
+            cluster.network.bridge = Some(ask.choose("Bridge:", "--bridge", bridges, usual)?);
+        }
+        // Left unnamed, the controller chooses one for each host.
+        let storages: Vec<_> = self.disk_storages().into_iter().map(|storage| storage.name).collect();
+        if cluster.proxmox.storage.is_none() && !storages.is_empty() {
+            cluster.proxmox.storage =
+                Some(ask.choose("Storage for disks:", "--storage", storages, Some(0))?);
+        }
+        Ok(())
+    }
+
     /// The bridges that every host has, and the index of the one that leads to the hosts' gateway.
-    pub fn bridge_names(&self) -> (Vec<String>, Option<usize>) {
+    fn bridge_names(&self) -> (Vec<String>, Option<usize>) {
         let is_everywhere =
             |name: &str| self.bridges.values().all(|all| all.iter().any(|bridge| bridge.name == name));
         let first = self.bridges.values().next().into_iter().flatten();
@@ -59,7 +76,7 @@ impl Survey {
     }
 
     /// The storages for disks that every host has, in the order in which the controller would choose them.
-    pub fn disk_storages(&self) -> Vec<StorageRow> {
+    fn disk_storages(&self) -> Vec<StorageRow> {
         let Some(host) = self.bridges.keys().next() else { return Vec::new() };
         let serves = |host, name| {
             self.inventory.storage(host, name).is_some_and(|it| it.available && it.takes("images"))
@@ -158,6 +175,7 @@ mod tests {
         let storages = rows.into_iter().flat_map(|(name, shared, content, gib, hosts)| {
             hosts.iter().map(move |host| StorageRow {
                 name: name.into(),
+                kind: String::new(),
                 host: Host::from(*host),
                 shared,
                 available: true,

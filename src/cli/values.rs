@@ -1,4 +1,4 @@
-//! The values of `capve up`'s flags and answers, as people type them.
+//! The values of flags and answers, as people type them.
 
 use std::{fmt, net::Ipv4Addr, str::FromStr};
 
@@ -27,6 +27,10 @@ pub(super) fn trimmed<T: FromStr<Err: fmt::Display>>(text: &str) -> Result<T, St
 
 pub(super) fn address(text: &str) -> Result<Ipv4Addr, &'static str> {
     text.trim().parse().map_err(|_| "must be an IPv4 address, such as 192.0.2.1")
+}
+
+pub(super) fn address_in_subnet(text: &str) -> Result<Ipv4Net, &'static str> {
+    text.trim().parse().map_err(|_| "must be an IPv4 address and its subnet's prefix, such as 192.0.2.9/24")
 }
 
 pub(super) fn cidr(text: &str) -> Result<IpNet, &'static str> {
