@@ -75,6 +75,10 @@ impl Load {
     }
 
     pub async fn create_machine(&self, name: &str) -> Result<()> {
+        self.create_machine_from(name, provider::machine_spec()).await
+    }
+
+    pub async fn create_machine_from(&self, name: &str, our_spec: Value) -> Result<()> {
         let data =
             json!({ "format": "cloud-config", "value": JOIN_DATA.replace("ENDPOINT", "192.0.2.10:6443") });
         let secret =
@@ -92,7 +96,7 @@ impl Load {
         for (label, value) in [("deployment-name", "workers"), ("set-name", "workers-7c5f9")] {
             machine["metadata"]["labels"][format!("cluster.x-k8s.io/{label}")] = value.into();
         }
-        let mut ours = owned(&self.lab.create(&machine).await?, MACHINE_KIND, provider::machine_spec());
+        let mut ours = owned(&self.lab.create(&machine).await?, MACHINE_KIND, our_spec);
         ours["metadata"]["annotations"] = json!({
             "cluster.x-k8s.io/cloned-from-name": "workers",
             "cluster.x-k8s.io/cloned-from-groupkind": format!("{MACHINE_KIND}Template.{}", provider::GROUP),

@@ -3,6 +3,7 @@
 //! [`load`] makes the machines and knows nothing of measuring; [`measure`] looks on from outside; [`provider`] is
 //! all that either knows of the provider. The scenarios put them together.
 
+mod addresses;
 mod churn;
 mod load;
 mod measure;
@@ -22,6 +23,9 @@ use tokio::{time::Duration, try_join};
 struct Args {
     /// What to run [default: all but churn]
     scenarios: Vec<Scenario>,
+    /// How many machines the largest run of `scale` makes
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u16).range(1001..=40_000))]
+    machines: u16,
     /// How long the churn lasts
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     minutes: u64,
@@ -34,7 +38,9 @@ struct Args {
 enum Scenario {
     /// calls_instant, rss_idle_mib
     Instant,
-    /// scale_ratio, idle_calls_per_min, idle_writes_per_min, rss_1000_mib
+    /// ready_with_pool_over_dhcp
+    Addresses,
+    /// cpu_ratio, idle_calls_per_min, idle_writes_per_min, rss_1000_mib, rss_10000_mib
     Scale,
     /// ready_over_limit, calls_realistic
     Realistic,
@@ -53,13 +59,14 @@ async fn main() -> Result<()> {
     run(&args).await?.report(if args.scenarios == [Scenario::Churn] { "churn.json" } else { "bench.json" })
 }
 
-async fn run(Args { scenarios, minutes, .. }: &Args) -> Result<Figures> {
+async fn run(Args { scenarios, machines, minutes, .. }: &Args) -> Result<Figures> {
     let wants =
         |scenario| scenarios.contains(&scenario) || (scenarios.is_empty() && scenario != Scenario::Churn);
     let plane = Plane::start_without_managers().await?;
     let instant = only_if(wants(Scenario::Instant), scale::instant(&plane)).await?;
+    let addresses = only_if(wants(Scenario::Addresses), addresses::run(&plane)).await?;
     // What takes all the CPU runs alone. What mostly waits runs side by side, each with its own controller.
-    let fleet = if wants(Scenario::Scale) { Some(scale::grow().await?) } else { None };
+    let fleet = if wants(Scenario::Scale) { Some(scale::grow((*machines).into()).await?) } else { None };
     let idle = async {
         match fleet {
             Some(fleet) => fleet.idle().await,
@@ -73,7 +80,7 @@ async fn run(Args { scenarios, minutes, .. }: &Args) -> Result<Figures> {
         idle,
         only_if(wants(Scenario::Churn), churn::run(&plane, Duration::from_secs(60 * minutes))),
     )?;
-    Ok(Figures([ready, detect, silent, instant, scale, churn].concat()))
+    Ok(Figures([ready, detect, silent, instant, addresses, scale, churn].concat()))
 }
 
 async fn only_if(wanted: bool, scenario: impl Future<Output = Result<Vec<Figure>>>) -> Result<Vec<Figure>> {

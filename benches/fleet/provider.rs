@@ -39,6 +39,13 @@ pub fn machine_spec() -> Value {
     })
 }
 
+pub fn machine_spec_with_pool(pool: &str) -> Value {
+    let mut spec = machine_spec();
+    spec["interfaces"][0]["addressesFromPools"] =
+        json!([{ "apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": pool }]);
+    spec
+}
+
 pub fn says_bootstrap_failed(machine: &Object) -> bool {
     machine.condition("Ready").reason == "BootstrapFailed"
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use capve_lab::{Plane, figures::Figure};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
-use pve_sim::{Agent, Boot, Outcome, Script, Timings, Version, World};
+use pve_sim::{Agent, Boot, Outcome, Script, Timings, Version, VmSpec, World};
 use tokio::{time::Instant, try_join};
 
 use crate::{
@@ -46,19 +46,31 @@ async fn seconds_to_ready(load: &Load, stopwatch: &Stopwatch, name: &str) -> Res
 }
 
 pub async fn ready(plane: &Arc<Plane>) -> Result<Vec<Figure>> {
-    let load = Load::start(plane, "realistic", world(3)).await?;
+    // A host clones four VMs at once, so with only one copy of the template most of the ten wait their turn.
+    let mut with_copies = world(3);
+    with_copies
+        .vms
+        .extend([2, 3].map(|n| VmSpec::template(9000 + n, &format!("pve{n}"), "k8s-template", "shared")));
+    let ((median, calls), (with_one_copy, _)) =
+        try_join!(ten_machines(plane, "realistic", with_copies), ten_machines(plane, "one-copy", world(3)))?;
+    let limit = limit().as_secs_f64();
+    Ok(vec![
+        Figure::new("ready_over_limit", median / limit).at_most(1.02),
+        Figure::new("ready_over_limit_one_copy", with_one_copy / limit),
+        Figure::new("ready_median_s", median),
+        Figure::new("ready_limit_s", limit),
+        Figure::new("calls_realistic", calls).at_most(80.0),
+    ])
+}
+
+/// The median of their seconds to Ready, and the calls for each.
+async fn ten_machines(plane: &Arc<Plane>, namespace: &str, world: World) -> Result<(f64, f64)> {
+    let load = Load::start(plane, namespace, world).await?;
     load.guests(|_| guest(Outcome::Success));
     let (stopwatch, names) = (Stopwatch::until_ready(&load.lab), names("good", MACHINES));
     let times = try_join_all(names.iter().map(|name| seconds_to_ready(&load, &stopwatch, name))).await?;
     cleaned_up(&load).await?;
-    let (median, limit) = (percentile(times, 50), limit().as_secs_f64());
-    Ok(vec![
-        Figure::new("ready_over_limit", median / limit).at_most(1.04),
-        Figure::new("ready_median_s", median),
-        Figure::new("ready_limit_s", limit),
-        Figure::new("calls_realistic", measure::calls_per_machine("realistic", &load.lab.pve, MACHINES))
-            .at_most(100.0),
-    ])
+    Ok((percentile(times, 50), measure::calls_per_machine(namespace, &load.lab.pve, MACHINES)))
 }
 
 pub async fn detect(plane: &Arc<Plane>) -> Result<Vec<Figure>> {
@@ -92,7 +104,10 @@ pub async fn detect(plane: &Arc<Plane>) -> Result<Vec<Figure>> {
 
 pub async fn silent(plane: &Arc<Plane>) -> Result<Vec<Figure>> {
     let (alone, crowded) = try_join!(among(plane, "alone", 0), among(plane, "crowded", SILENT_MACHINES))?;
-    Ok(vec![Figure::new("silent_slowdown", crowded / alone).at_most(1.1)])
+    Ok(vec![
+        Figure::new("ready_over_limit_alone", alone / limit().as_secs_f64()),
+        Figure::new("silent_slowdown", crowded / alone).at_most(1.1),
+    ])
 }
 
 /// A good machine's seconds to Ready, on a host where `silent` VMs without an agent boot all the while.

@@ -18,6 +18,8 @@ pub const INVENTORY_PERIOD: Duration = Duration::from_secs(12);
 const FAILURE_TTL: Duration = Duration::from_secs(3);
 const TASKS_TTL: Duration = Duration::from_millis(600);
 const CONFIG_TTL: Duration = Duration::from_secs(60);
+/// How old the read of a template may be when it is cloned. No one destroys one and makes a VM in its place faster.
+const SOURCE_TTL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Caches {
@@ -93,12 +95,17 @@ impl Datacenter {
         Ok(vms.iter().filter_map(|at| Some(cache.get(at)?.1.clone())).collect())
     }
 
-    /// The live config of a template, which also corrects the cache.
+    /// The live config of a template, which also corrects the cache. Machines that ask together share one read.
     pub(crate) async fn reread(&self, at: &VmRef) -> Result<Option<Vm>> {
+        let now = self.environment.now();
+        let cached = self.caches.configs.lock().await.get(at).cloned();
+        if let Some((_, vm)) = cached.filter(|(read_at, _)| is_within(*read_at, now, SOURCE_TTL)) {
+            return Ok(Some(vm));
+        }
         let vm = Vm::read(&self.client, at).await?;
         let mut cache = self.caches.configs.lock().await;
         match &vm {
-            Some(vm) => cache.insert(at.clone(), (self.environment.now(), vm.clone())),
+            Some(vm) => cache.insert(at.clone(), (now, vm.clone())),
             None => cache.remove(at),
         };
         Ok(vm)

@@ -1,19 +1,25 @@
 //! What our machines hold of one Proxmox cluster. The inventory lags, and does not show a VM that is still being
 //! made, so placement counts these as well.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Seen, queue::CopyQueue};
-use crate::proxmox::{Host, VmRef, Volid};
+use crate::proxmox::{Host, VmRef, Vmid, Volid};
 
 /// Reservations by machine. They are derived from the records, and so are rebuilt after a restart.
 #[derive(Clone, Debug, Default)]
 pub struct Reservations {
     held: BTreeMap<String, Reservation>,
+    /// The few of them that are being made or have a task, so that a pass need not look through thousands for those.
+    busy: BTreeSet<String>,
+    /// How many of them have each VMID. A stale record may name one that another machine has by now.
+    vmids: BTreeMap<Vmid, usize>,
     queue: CopyQueue,
+    /// A task has been seen running, so this Proxmox is not one whose tasks are over when their call returns.
+    pub(crate) has_slow_tasks: bool,
     /// When each storage last failed a call, by host.
     pub(super) failed_storages: BTreeMap<(Host, String), Timestamp>,
 }
@@ -59,12 +65,22 @@ pub struct Share {
 impl Reservations {
     /// Stores what the machine `owner` holds now.
     pub(crate) fn set(&mut self, owner: &str, reservation: Option<Reservation>) {
-        match reservation {
-            Some(reservation) => {
-                self.queue.leave(owner);
-                self.held.insert(owner.to_owned(), reservation);
-            }
-            None => drop(self.held.remove(owner)),
+        if reservation.is_some() {
+            self.queue.leave(owner);
+        }
+        if self.held.get(owner) == reservation.as_ref() {
+            return;
+        }
+        self.busy.remove(owner);
+        if let Some(old) = self.held.remove(owner) {
+            let others = self.vmids.remove(&old.at.vmid).map_or(0, |count| count - 1);
+            self.vmids.extend((others > 0).then_some((old.at.vmid, others)));
+        }
+        if let Some(new) = reservation {
+            *self.vmids.entry(new.at.vmid).or_default() += 1;
+            self.busy
+                .extend((new.making || new.downloading || new.task_host.is_some()).then(|| owner.to_owned()));
+            self.held.insert(owner.to_owned(), new);
         }
     }
 
@@ -91,7 +107,8 @@ impl Reservations {
 
     /// Marks a download that is planned, and not yet in the record.
     pub fn enter_download(&mut self, owner: &str) {
-        self.held.get_mut(owner).into_iter().for_each(|reservation| reservation.downloading = true);
+        let reservation = self.held.get(owner).map(|held| Reservation { downloading: true, ..held.clone() });
+        self.set(owner, reservation);
     }
 
     /// Reserves room for a VM that a dry run has placed.
@@ -110,11 +127,11 @@ impl Reservations {
             migrating_to: None,
             has_lease: false,
         };
-        self.held.insert(reservation.at.to_string(), reservation);
+        self.set(&reservation.at.to_string(), Some(reservation));
     }
 
     pub fn forget(&mut self, owner: &str) {
-        self.held.remove(owner);
+        self.set(owner, None);
         self.queue.leave(owner);
     }
 
@@ -123,17 +140,27 @@ impl Reservations {
     }
 
     pub fn tasks_on(&self, host: &Host) -> usize {
-        self.iter().filter(|reservation| reservation.task_host.as_ref() == Some(host)).count()
+        self.busy().filter(|reservation| reservation.task_host.as_ref() == Some(host)).count()
     }
 
     pub fn enqueue(&mut self, owner: &str, host: &Host) {
         self.queue.join(owner, host);
     }
 
-    /// How many copies on `host` are under way, or are due before that of the machine `owner`.
-    pub(crate) fn copies_before(&self, owner: &str, host: &Host) -> usize {
-        let making = self.iter().filter(|other| other.making && other.copier == *host).count();
-        making + self.queue.ahead_of(owner, host)
+    /// How many copies on `host` are under way, or are due before that of the machine `owner`. Of those that are due,
+    /// at most `most` are counted.
+    pub(crate) fn copies_before(&self, owner: &str, host: &Host, most: usize) -> usize {
+        let making = self.busy().filter(|other| other.making && other.copier == *host).count();
+        making + self.queue.ahead_of(owner, host, most)
+    }
+
+    /// Among these are all that are being made, or have a task.
+    pub(crate) fn busy(&self) -> impl Iterator<Item = &Reservation> {
+        self.busy.iter().filter_map(|owner| self.held.get(owner))
+    }
+
+    pub(crate) fn holds(&self, vmid: Vmid) -> bool {
+        self.vmids.contains_key(&vmid)
     }
 
     /// The machines to wake when there may be room: the next in each host's queue.

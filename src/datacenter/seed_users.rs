@@ -68,16 +68,17 @@ impl Datacenter {
         }
 
         let is_shared = inventory.storage(&seed.host, seed.volume.storage()).is_some_and(|row| row.shared);
-        let ours: BTreeSet<_> = self.reservations().iter().map(|reservation| reservation.at.vmid).collect();
-        let others = inventory.vms.values().filter(|row| {
-            !row.is_container
-                && !ours.contains(&row.at.vmid)
-                && inventory.is_online(&row.at.host)
-                && (is_shared || row.at.host == seed.host)
-        });
         // A VM that is a few seconds old is listed without its name.
-        let (likely, mut unlikely): (Vec<_>, Vec<_>) =
-            others.partition(|row| row.name.as_ref().is_none_or(|name| name.contains(&seed.name)));
+        let (likely, mut unlikely): (Vec<_>, Vec<_>) = {
+            let ours = self.reservations();
+            let others = inventory.vms.values().filter(|row| {
+                !row.is_container
+                    && !ours.holds(row.at.vmid)
+                    && inventory.is_online(&row.at.host)
+                    && (is_shared || row.at.host == seed.host)
+            });
+            others.partition(|row| row.name.as_ref().is_none_or(|name| name.contains(&seed.name)))
+        };
         for row in likely {
             if Vm::read(&self.client, &row.at).await?.is_some_and(|vm| discs(&vm).contains(&seed.volume)) {
                 return Ok(Some(row.at.clone()));

@@ -9,15 +9,15 @@ use crate::repository;
 
 #[derive(Clone)]
 pub struct Figure {
-    key: &'static str,
+    key: String,
     value: f64,
     at_most: Option<f64>,
 }
 
 impl Figure {
     /// A figure that only explains others, until it is given a target.
-    pub fn new(key: &'static str, value: f64) -> Self {
-        Self { key, value, at_most: None }
+    pub fn new(key: &str, value: f64) -> Self {
+        Self { key: key.to_owned(), value, at_most: None }
     }
 
     pub fn at_most(self, target: f64) -> Self {
@@ -41,7 +41,7 @@ impl Figures {
         let path = repository().join("target").join(file);
         let earlier = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let mut all: Map<String, Value> = earlier.unwrap_or_default();
-        all.extend(self.0.iter().map(|figure| (figure.key.to_owned(), figure.rounded().into())));
+        all.extend(self.0.iter().map(|figure| (figure.key.clone(), figure.rounded().into())));
         fs::create_dir_all(repository().join("target"))?;
         // The file is root's if a real-cluster run wrote it last.
         _ = fs::remove_file(&path);

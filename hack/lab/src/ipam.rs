@@ -1,10 +1,16 @@
 //! A stand-in for the in-cluster IPAM provider, which the lab does not build. Claims and addresses are the real kinds.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::StreamExt;
+use kube::Api;
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Kube, Lab, Object};
@@ -16,11 +22,19 @@ impl Lab {
     pub fn serve_addresses(&self, pools: Vec<Value>) -> AbortOnDropHandle<()> {
         let (kube, pools) = (Kube::clone(self), Vec::from_iter(pools.into_iter().map(Object)));
         AbortOnDropHandle::new(tokio::spawn(async move {
+            let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
+                "ipam.cluster.x-k8s.io",
+                "v1beta2",
+                "IPAddressClaim",
+            ));
+            let claims = Api::<DynamicObject>::namespaced_with(kube.client(), kube.namespace(), &kind);
+            let mut changes = pin!(watcher(claims, Default::default()).default_backoff().ready_chunks(1024));
             loop {
                 if let Err(error) = answer_claims(&kube, &pools).await {
                     eprintln!("IPAM: {error:#}");
                 }
-                tokio::time::sleep(Duration::from_millis(250)).await;
+                // An address that the garbage collector frees changes no claim.
+                _ = timeout(Duration::from_secs(1), changes.next()).await;
             }
         }))
     }

@@ -9,7 +9,7 @@ use crate::{
     api::units::Span,
     bake::{Baker, Plan},
     blueprint::{Baked, Blueprint, Source},
-    cli::{access, ask::Stop, bake::follow, values},
+    cli::{ask::Stop, bake::follow, values},
     proxmox::Credentials,
     vm::spec::network::StaticAddress,
 };
@@ -83,14 +83,9 @@ pub(super) async fn carry_out(
     plan: &Plan,
     cluster: &Blueprint,
     credentials: Credentials,
-    token: Option<&access::Plan>,
 ) -> Result<bool, Stop> {
-    let mut cluster = cluster.clone();
-    // A storage that was made a moment ago is listed as inactive, and one that is closed to the token would be chosen.
-    let own_storage = token.and_then(|token| token.storage.as_ref()).map(|storage| storage.name.to_owned());
-    cluster.proxmox.file_storage = cluster.proxmox.file_storage.or(own_storage);
     let timeout = Span(follow::TIMEOUT.into()).duration()?;
-    follow::bake(&Baker::new(credentials)?, &cluster, plan, builder_address(&cluster)?, timeout).await
+    follow::bake(&Baker::new(credentials)?, cluster, plan, builder_address(cluster)?, timeout).await
 }
 
 fn builder_address(cluster: &Blueprint) -> Result<Option<StaticAddress>, String> {

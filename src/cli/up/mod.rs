@@ -205,7 +205,7 @@ impl Args {
             store.apply(&recipe.labelled(secret)).await?;
         }
         let Some(bake) = &plan.bake else { return Ok(true) };
-        baking::carry_out(bake, cluster, token::stored(store, &self.name).await?, plan.token.as_ref()).await
+        baking::carry_out(bake, cluster, token::stored(store, &self.name).await?).await
     }
 
     async fn carry_out(&self, store: &Store, plan: &Plan) -> Result<(), Stop> {

@@ -69,6 +69,10 @@ pub async fn reconcile(cached: &PveMachine, context: &Context) -> Result<Next> {
     if beside(&context.caches.pve_machines, cached, &cached.name_any()).is_none() {
         context.forget_machine(&key(cached));
     }
+    // A machine that gets no further than this looks out for no one's Node.
+    if findings.node.is_none() {
+        context.wake_machines(context.node_search.stop_waiting(&key(cached)));
+    }
     let written = status::write(context, &mut machine, &ending, &findings).await;
     let next = ending?.wake_in();
     written?;

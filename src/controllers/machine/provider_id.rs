@@ -13,11 +13,15 @@ use crate::{
     api::PveMachine,
     controllers::shared::{
         Context, Next,
-        nodes::{Candidate, LIST_TTL, ListError, TIMEOUT, secret_name},
+        node_search::{Candidate, LIST_TTL, Waiter},
+        nodes::{ListError, TIMEOUT, secret_name},
         objects::key,
     },
     time::between,
-    vm::{Record, record::Presence},
+    vm::{
+        Record,
+        record::{Boot, Presence},
+    },
 };
 
 /// The longest time between two looks for a Node that has not come.
@@ -25,10 +29,17 @@ const SLOWEST: Duration = Duration::from_secs(60);
 
 /// Nothing here fails a pass: most Nodes need none of it, and a Node that never comes has a warning of its own.
 pub async fn set_on_node(context: &Context, machine: &PveMachine, owners: &Owners, record: &Record) -> Next {
-    let boot =
-        record.boot().filter(|boot| boot.seen.presence == Presence::Running && !owners.machine.has_node())?;
-    let (lists, cluster, events) = (&context.node_lists, &*owners.cluster, &context.events);
-    match lists.refresh(&context.api(cluster), cluster, context.now()).await {
+    let (search, cluster, events, own) =
+        (&context.node_search, &*owners.cluster, &context.events, key(machine));
+    let is_waiting = |boot: &&Boot| boot.seen.presence == Presence::Running && !owners.machine.has_node();
+    let Some(boot) = record.boot().filter(is_waiting) else {
+        context.wake_machines(search.stop_waiting(&own));
+        return None;
+    };
+    let is_lookout =
+        search.wait(&own, Waiter { cluster: key(cluster), uuid: record.uuid, booted_at: boot.at });
+    match search.refresh(&context.api(cluster), cluster, context.now()).await {
+        Ok(found) => context.wake_machines(found.into_iter().filter(|other| *other != own)),
         Err(ListError::Failed(error)) => debug!(error, "cannot list the workload cluster's Nodes"),
         // Most Nodes bring their own providerID, so this is worth saying only once a Node is missed.
         Err(ListError::Refused(why)) if boot.timed_out || boot.verdict().is_final() => {
@@ -38,9 +49,9 @@ pub async fn set_on_node(context: &Context, machine: &PveMachine, owners: &Owner
             );
             events.warning(machine, "KubeconfigRefused", &note).await;
         }
-        Ok(()) | Err(ListError::NoSecret | ListError::Refused(_)) => {}
+        Err(ListError::NoSecret | ListError::Refused(_)) => {}
     }
-    if let Some((api, Candidate { name, uid })) = lists.take(&key(cluster), record.uuid) {
+    if let Some((api, Candidate { name, uid })) = search.take(&key(cluster), record.uuid) {
         // The API server refuses to change a UID, or a providerID that someone has set meanwhile.
         let change =
             Patch::Merge(json!({"metadata": {"uid": uid}, "spec": {"providerID": record.provider_id()}}));
@@ -58,5 +69,5 @@ pub async fn set_on_node(context: &Context, machine: &PveMachine, owners: &Owner
         }
     }
     // The longer a Node has stayed away, the less often it is looked for.
-    Some((between(boot.at, context.now()) / 10).clamp(LIST_TTL, SLOWEST))
+    is_lookout.then(|| (between(boot.at, context.now()) / 10).clamp(LIST_TTL, SLOWEST))
 }

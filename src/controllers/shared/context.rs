@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::{Api, Client, Resource, ResourceExt, core::NamespaceResourceScope};
 use parking_lot::Mutex;
 
-use super::{Caches, events::Events, nodes::NodeLists, objects::record_of};
+use super::{Caches, events::Events, node_search::NodeSearch, objects::record_of};
 use crate::{
     capi,
     datacenter::{Datacenter, Datacenters, Environment},
@@ -57,7 +57,7 @@ pub struct Context {
     pub(crate) poll_states: Mutex<HashMap<String, PollState>>,
     /// The health of each PveCluster's load balancer, which is taken out and put back likewise.
     pub(crate) load_balancers: Mutex<HashMap<String, Health>>,
-    pub(crate) node_lists: NodeLists,
+    pub(crate) node_search: NodeSearch,
 }
 
 impl Context {
@@ -72,7 +72,7 @@ impl Context {
             probe_port: Box::new(|_| async { false }.boxed()),
             poll_states: Mutex::default(),
             load_balancers: Mutex::default(),
-            node_lists: NodeLists::default(),
+            node_search: NodeSearch::default(),
         }
     }
 
@@ -111,5 +111,10 @@ impl Context {
     pub fn forget_machine(&self, key: &str) {
         self.poll_states.lock().remove(key);
         self.datacenters().forget(key);
+        self.wake_machines(self.node_search.stop_waiting(key));
+    }
+
+    pub(crate) fn wake_machines(&self, keys: impl IntoIterator<Item = String>) {
+        keys.into_iter().for_each(|key| (self.datacenters().environment.wake)(&key));
     }
 }

@@ -8,6 +8,7 @@ pub mod credentials;
 mod error;
 mod events;
 pub mod load_balancer;
+pub mod node_search;
 pub mod nodes;
 pub mod objects;
 pub mod wake;

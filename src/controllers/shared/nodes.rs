@@ -1,94 +1,25 @@
-//! Reaching the workload clusters' Nodes, and those that lack a providerID. One list of them serves a cluster's machines.
+//! Reaching the workload clusters' Nodes.
 
-use std::{collections::HashMap, time::Duration};
+use std::{future::ready, pin::pin, time::Duration};
 
-use jiff::Timestamp;
+use futures::{Stream, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::{
     Api, Client, Config, ResourceExt,
     api::ListParams,
     config::{AuthInfo, Kubeconfig},
 };
-use parking_lot::Mutex;
 use tokio::time::timeout;
-use uuid::Uuid;
 
-use super::objects::key;
-use crate::{
-    capi::Cluster,
-    time::{after, between},
-};
+use crate::capi::Cluster;
 
-const CLOUD_PROVIDER_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 /// This is short, since a control plane that is still booting does not answer at all.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a list of Nodes serves: longer for a large one, and for one that could not be had.
-pub const LIST_TTL: Duration = Duration::from_secs(5);
-const TTL_PER_NODE: Duration = Duration::from_millis(10);
-const FAILURE_TTL: Duration = Duration::from_secs(15);
-const LONGEST_TTL: Duration = Duration::from_secs(60);
-
-/// The last list of each workload cluster's Nodes.
-#[derive(Default)]
-pub struct NodeLists(Mutex<HashMap<String, NodeList>>);
-
-struct NodeList {
-    expires: Timestamp,
-    unidentified: Option<Unidentified>,
-}
-
-/// The Nodes that wait for a providerID from us, by system UUID.
-struct Unidentified {
-    api: Api<Node>,
-    nodes: HashMap<Uuid, Candidate>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Candidate {
-    pub name: String,
-    pub uid: Option<String>,
-}
-
-impl NodeLists {
-    /// Lists the Nodes of `cluster` again, unless the last list still serves.
-    pub async fn refresh(
-        &self,
-        secrets: &Api<Secret>,
-        cluster: &Cluster,
-        now: Timestamp,
-    ) -> Result<(), ListError> {
-        if self.take_turn(&key(cluster), now) {
-            let (unidentified, count) =
-                timeout(TIMEOUT, list(secrets, cluster)).await.map_err(ListError::failed)??;
-            let expires = after(now, LIST_TTL + TTL_PER_NODE * count);
-            self.0.lock().insert(key(cluster), NodeList { expires, unidentified: Some(unidentified) });
-        }
-        Ok(())
-    }
-
-    /// Whether the caller should list the Nodes now. While it lists, and after it fails, other callers see an empty list.
-    fn take_turn(&self, cluster: &str, now: Timestamp) -> bool {
-        let mut lists = self.0.lock();
-        // The second test is for a clock that was set back.
-        lists.retain(|_, list| now < list.expires && between(now, list.expires) <= LONGEST_TTL);
-        let is_due = !lists.contains_key(cluster);
-        if is_due {
-            lists.insert(
-                cluster.to_owned(),
-                NodeList { expires: after(now, FAILURE_TTL), unidentified: None },
-            );
-        }
-        is_due
-    }
-
-    /// The Node whose system UUID is `uuid`, if it waits for a providerID.
-    pub fn take(&self, cluster: &str, uuid: Uuid) -> Option<(Api<Node>, Candidate)> {
-        let mut lists = self.0.lock();
-        let unidentified = lists.get_mut(cluster)?.unidentified.as_mut()?;
-        Some((unidentified.api.clone(), unidentified.nodes.remove(&uuid)?))
-    }
-}
+/// A Node lists its images, and so takes some 20 kB.
+const PAGE_SIZE: u32 = 250;
+/// The pages of four times as many Nodes as Kubernetes supports. A workload cluster is not trusted to end its list.
+const MOST_PAGES: usize = 80;
 
 pub enum ListError {
     NoSecret,
@@ -121,23 +52,36 @@ pub async fn connect(secrets: &Api<Secret>, cluster: &Cluster) -> Result<Api<Nod
 }
 
 /// Deletes the Node of a VM that is gone, if the cluster can be reached.
-pub async fn delete_by_provider_id(secrets: &Api<Secret>, cluster: &Cluster, provider_id: &str) {
-    let delete = async {
-        let api = connect(secrets, cluster).await.ok()?;
-        let is_ours = |node: &Node| {
-            node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()) == Some(provider_id)
-        };
-        let node = api.list(&ListParams::default()).await.ok()?.into_iter().find(is_ours)?;
-        api.delete(&node.name_any(), &Default::default()).await.ok()
+pub async fn delete_by_provider_id(
+    secrets: &Api<Secret>,
+    cluster: &Cluster,
+    provider_id: &str,
+) -> Option<()> {
+    let api = timeout(TIMEOUT, connect(secrets, cluster)).await.ok()?.ok()?;
+    let is_ours = |node: &Node| {
+        ready(node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()) == Some(provider_id))
     };
-    _ = timeout(TIMEOUT, delete).await;
+    let name = pin!(list(&api).try_filter(is_ours)).try_next().await.ok()??.name_any();
+    timeout(TIMEOUT, api.delete(&name, &Default::default())).await.ok()?.ok().map(drop)
 }
 
-/// The Nodes that wait for a providerID, and how many Nodes there are.
-async fn list(secrets: &Api<Secret>, cluster: &Cluster) -> Result<(Unidentified, u32), ListError> {
-    let api = connect(secrets, cluster).await?;
-    let nodes = api.list(&ListParams::default().match_any()).await.map_err(ListError::failed)?.items;
-    Ok((Unidentified { api, nodes: candidates(&nodes) }, nodes.len() as u32))
+/// Every Node, with one page of them in memory at a time.
+pub fn list(api: &Api<Node>) -> impl Stream<Item = Result<Node, ListError>> + use<> {
+    let (api, first) = (api.clone(), ListParams::default().limit(PAGE_SIZE));
+    let read_page = move |(params, pages): (Option<ListParams>, usize)| {
+        let api = api.clone();
+        async move {
+            let Some(params) = params.filter(|_| pages < MOST_PAGES) else { return Ok(None) };
+            let page = timeout(TIMEOUT, api.list(&params))
+                .await
+                .map_err(ListError::failed)?
+                .map_err(ListError::failed)?;
+            let token = page.metadata.continue_.filter(|token| !token.is_empty());
+            let next = token.map(|token| params.continue_token(&token));
+            Ok(Some((stream::iter(page.items.into_iter().map(Ok)), (next, pages + 1))))
+        }
+    };
+    stream::try_unfold((Some(first), 0), read_page).try_flatten()
 }
 
 /// Parses a kubeconfig that needs nothing outside itself. Whoever can write the Secret must not get to run
@@ -158,56 +102,11 @@ fn self_contained(text: &str) -> Result<Kubeconfig, &'static str> {
     }
 }
 
-/// Two Nodes with one UUID are both left alone: Cluster API takes neither if they share a providerID.
-fn candidates(nodes: &[Node]) -> HashMap<Uuid, Candidate> {
-    let mut by_uuid = HashMap::<Uuid, Vec<&Node>>::new();
-    for node in nodes {
-        let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
-        if let Some(uuid) = info.and_then(|info| info.system_uuid.trim().parse().ok()) {
-            by_uuid.entry(uuid).or_default().push(node);
-        }
-    }
-    let is_provided = |node: &Node| {
-        node.spec.as_ref().is_some_and(|spec| {
-            spec.provider_id.as_ref().is_some_and(|id| !id.is_empty())
-                || spec.taints.iter().flatten().any(|taint| taint.key == CLOUD_PROVIDER_TAINT)
-        })
-    };
-    let candidate = |(uuid, nodes): (Uuid, Vec<&Node>)| match nodes[..] {
-        [node] if !is_provided(node) => Some((uuid, Candidate { name: node.name_any(), uid: node.uid() })),
-        _ => None,
-    };
-    by_uuid.into_iter().filter_map(candidate).collect()
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, from_value};
-
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
-
-    #[test]
-    fn only_a_node_that_no_one_else_provides_for_is_a_candidate() {
-        let uuid = |number: u128| Uuid::from_u128(0xabc0 + number);
-        let node = |name: &str, number, spec: Value| {
-            let info = json!({"systemUUID": uuid(number).to_string().to_uppercase()});
-            from_value(json!({"metadata": {"name": name}, "spec": spec, "status": {"nodeInfo": info}}))
-                .unwrap()
-        };
-        let nodes = [
-            node("bare", 1, json!({})),
-            node("named", 2, json!({"providerID": "k3s://named"})),
-            node("tainted", 3, json!({"taints": [{"key": CLOUD_PROVIDER_TAINT, "effect": "NoSchedule"}]})),
-            node("twin-a", 4, json!({})),
-            node("twin-b", 4, json!({})),
-        ];
-        assert_eq!(
-            candidates(&nodes),
-            HashMap::from([(uuid(1), Candidate { name: "bare".into(), uid: None })])
-        );
-    }
 
     #[test]
     fn a_kubeconfig_may_neither_run_a_program_nor_name_a_file() {
@@ -223,15 +122,5 @@ mod tests {
         for user in [json!({"exec": {"command": "login"}}), json!({"auth-provider": {"name": "oidc"}})] {
             assert!(refusal(json!({}), user).contains("plugin"));
         }
-    }
-
-    #[test]
-    fn one_machine_looks_for_its_whole_cluster() {
-        let (lists, at) = (NodeLists::default(), |second| Timestamp::from_second(second).unwrap());
-        let turns = [("a", 100), ("a", 101), ("b", 101), ("a", 115), ("a", 0)];
-        assert_eq!(
-            turns.map(|(cluster, second)| lists.take_turn(cluster, at(second))),
-            [true, false, true, true, true]
-        );
     }
 }

@@ -61,7 +61,7 @@ pub(super) async fn act(datacenter: &Datacenter, call: &Call, iso: &[u8]) -> Res
         Call::Clone { source, new, options } => client.clone_vm(source, new, options).await.map(Some),
         Call::Create(vm, params) => client.create_vm(vm, params).await.map(Some),
         Call::MoveDisk(vm, params) => client.move_disk(vm, params).await.map(Some),
-        Call::Configure(vm, params) => client.configure(vm, params).await,
+        Call::Configure(vm, params) | Call::AttachSeed(vm, params) => client.configure(vm, params).await,
         Call::Resize { vm, disk, bytes, digest } => client.resize(vm, disk, *bytes, digest.as_deref()).await,
         Call::Upload(seed, _) => {
             let route = upload_route(datacenter, &seed.host, seed.volume.storage()).await?;

@@ -1,7 +1,7 @@
 //! One pass over a VM: ask the planner for a step, take it, and ask again, until there is nothing to do but wait.
 //!
 //! This is the only part of [`crate::vm`] that changes anything. [`observe`] answers the planner's queries, [`act`]
-//! makes its calls, and the record is stored before each call.
+//! makes its calls, and the record is stored before each call that cannot be repeated.
 
 mod act;
 mod observe;
@@ -38,6 +38,8 @@ const MAX_STEPS: usize = 250;
 const SLOW_PASS: Duration = Duration::from_secs(60);
 /// How soon to look again after a read failed in a way that passes quickly.
 const AFTER_GLITCH: Duration = Duration::from_secs(3);
+/// For how long after its request a start counts as just now.
+const FRESH_START: Duration = Duration::from_secs(5);
 
 /// Where the record is stored.
 pub trait RecordStore: Send {
@@ -153,8 +155,8 @@ impl Pass<'_> {
                 Ok(())
             }
             Step::Call(op, call) => {
-                seen.forget_after(&op);
-                self.call(op, &call, store).await?
+                seen.forget_after(&call);
+                self.call(op, &call, seen, store).await?
             }
             Step::Abort(task) => {
                 store.save(self.record).await?;
@@ -171,6 +173,7 @@ impl Pass<'_> {
         &mut self,
         op: Op,
         call: &Call,
+        seen: &mut Observed,
         store: &mut S,
     ) -> Result<Result<(), Rest>, S::Error> {
         let checked = check(self.datacenter, call).await;
@@ -182,11 +185,14 @@ impl Pass<'_> {
         };
         attempt.begin(op, now);
         if let Err(error) = checked {
-            self.conclude(Conclusion::Failed(error));
+            self.conclude(Conclusion::Failed(error), seen);
             return Ok(Ok(()));
         }
         let host = attempt.at.host.clone();
-        store.save(self.record).await?;
+        // No name of a seed is used twice, so a deletion that is repeated or comes late does no harm.
+        if !matches!(call, Call::DeleteVolume(..)) {
+            store.save(self.record).await?;
+        }
         match act(self.datacenter, call, &iso).await {
             Ok(Some(task)) => {
                 info!(%host, %task, "{doing}");
@@ -196,9 +202,9 @@ impl Pass<'_> {
             }
             Ok(None) => {
                 info!(%host, "{doing}");
-                self.conclude(Conclusion::Succeeded);
+                self.conclude(Conclusion::Succeeded, seen);
             }
-            Err(error) => self.conclude(Conclusion::of_error(error)),
+            Err(error) => self.conclude(Conclusion::of_error(error), seen),
         }
         Ok(Ok(()))
     }
@@ -223,15 +229,23 @@ impl Pass<'_> {
             warnings.extend(lines.into_iter().map(|line| format!("{}: {line}", op.doing())));
         }
         seen.aborted = false;
-        self.conclude(conclusion);
+        self.conclude(conclusion, seen);
         warnings
     }
 
-    fn conclude(&mut self, conclusion: Conclusion) {
+    fn conclude(&mut self, conclusion: Conclusion, seen: &mut Observed) {
         let now = self.now();
         let Some(attempt) = &mut self.record.vm else { return };
         let Some(request) = &attempt.request else { return };
         telemetry::concluded(request, &conclusion, now);
+        seen.conclude(&conclusion);
+        // A start that has just succeeded shows that the VM runs, whatever the inventory still says.
+        if request.op == Op::Start
+            && conclusion == Conclusion::Succeeded
+            && between(request.at, now) < FRESH_START
+        {
+            self.poll_state.pace.verified_at = Some(now);
+        }
         if let Conclusion::Failed(error) = &conclusion
             && let Some(storage) = error.failed_storage().and_then(|named| storage_of(attempt, named))
         {

@@ -59,7 +59,7 @@ impl Pass<'_> {
                 {
                     self.poll_state.pace.proved = Some((self.record.uuid, at.vmid));
                 }
-                seen.vm = Some((self.now(), sighting));
+                (seen.vm, seen.is_vm_inferred) = (Some((self.now(), sighting)), false);
             }
             Query::IsRunning(vm) => {
                 let state = client.run_state(&vm).await?;
@@ -80,7 +80,10 @@ impl Pass<'_> {
                 Err(error) if !matches!(error.kind, ErrorKind::HostUnreachable | ErrorKind::Forbidden) => {
                     return Err(error);
                 }
-                state => seen.task = Some(state),
+                state => {
+                    datacenter.reservations().has_slow_tasks |= state == Ok(TaskState::Running);
+                    seen.task = Some(state);
+                }
             },
             Query::Guest(query) => seen.guest_reply = Some(self.poll_guest(&query).await?),
         }

@@ -236,10 +236,10 @@ fn explain(desired: &Desired, inventory: &Inventory, refusals: Vec<(&Host, State
 pub(crate) fn choose_vmid(desired: &Desired, resources: Resources<'_>, entropy: u64) -> Result<Vmid, State> {
     let (start, end) = (*desired.vmids.start(), *desired.vmids.end());
     let from = start + (entropy % (u64::from(end.saturating_sub(start)) + 1)) as u32;
-    let reserved: BTreeSet<_> =
-        resources.reservations.iter().map(|reservation| reservation.at.vmid).collect();
     let is_taken = |vmid: &Vmid| {
-        vmid.0 == CSI_VMID || resources.inventory.vms.contains_key(vmid) || reserved.contains(vmid)
+        vmid.0 == CSI_VMID
+            || resources.inventory.vms.contains_key(vmid)
+            || resources.reservations.holds(*vmid)
     };
     let free = (from..=end).chain(start..from).map(Vmid).find(|vmid| !is_taken(vmid));
     free.ok_or_else(|| full(format!("every VMID from {start} to {end} is taken: widen vmidRange")))

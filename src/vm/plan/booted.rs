@@ -1,10 +1,13 @@
 //! After first boot: following the VM, and the few changes still made to it. It is never made again.
 
-use std::{ops::ControlFlow::Continue, time::Duration};
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    time::Duration,
+};
 
 use secrecy::ExposeSecret;
 
-use super::{Flow, LATER, Last, Planner, Query, idle, locked, need, params, rest};
+use super::{Flow, LATER, Last, Planner, Query, Step, idle, locked, need, params, rest};
 use crate::{
     api::Reason,
     bootstrap::Payload,
@@ -119,6 +122,9 @@ impl<'a> Planner<'a> {
 
     /// The VM, proved ours by a live read, for something that cannot be undone.
     pub(super) fn proved(&self, attempt: &Attempt) -> Flow<&'a Vm> {
+        if self.observed.is_vm_inferred {
+            return Break(Step::Look(Query::Vm(attempt.at.clone())));
+        }
         match self.ownership(attempt)? {
             Ownership::Ours(vm, _) => Continue(vm),
             // `follow_vm` has already recorded what became of the VM.

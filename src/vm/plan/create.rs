@@ -150,7 +150,7 @@ impl<'a> Planner<'a> {
     fn download(&self, attempt: &Attempt, image: &Image, volume: &Volid) -> Flow {
         let host = &attempt.at.host;
         let is_shared = self.inventory()?.is_shared(host, volume.storage());
-        let mut others = self.reservations.iter().filter(|other| is_shared || other.at.host == *host);
+        let mut others = self.reservations.busy().filter(|other| is_shared || other.at.host == *host);
         if others.any(|other| other.downloading && other.image.as_ref() == Some(volume)) {
             return self.busy(attempt, "waiting for another machine's download of the image", SOON);
         }
@@ -247,11 +247,8 @@ impl<'a> Planner<'a> {
         let drive = attached.map_or_else(|| seed_drive(&vm.config), |(drive, _)| drive);
         let description = Marker::new(self.record, vm.at.vmid, true).below(&desired.notes);
         let disc = format!("{},media=cdrom", seed.volume);
-        self.configure(
-            Op::Edit,
-            vm,
-            params([(&drive, &disc), ("description", &description), ("onboot", "1")]),
-        )
+        let changes = params([(&drive, &disc), ("description", &description), ("onboot", "1")]);
+        self.call(Op::Edit, Call::AttachSeed(vm.at.clone(), with_digest(vm, changes)))
     }
 
     /// Checks whether an earlier start has worked, whatever Proxmox answered to it.

@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
+use super::{Call, Conclusion};
 use crate::{
     bootstrap::Judgement,
     datacenter::{Bridges, Devices, Sighting, Snapshot, StorageFacts, Vm},
-    proxmox::{Error, Firewall, GuestInterface, HaState, Host, TaskState, VmRef, Volid},
+    proxmox::{Error, Firewall, GuestInterface, HaState, Host, Power, TaskState, VmRef, Volid},
     time::between,
-    vm::record::Op,
 };
 
 /// How long the read of a VM's config counts as live.
@@ -36,6 +36,10 @@ pub struct Observed {
     pub has_image: Option<bool>,
     pub is_free: Option<bool>,
     pub vm: Option<(Timestamp, Sighting)>,
+    /// `vm` is from before the last call, whose success has shown what became of it. Its digest is out of date.
+    pub is_vm_inferred: bool,
+    /// What `vm` becomes if the call under way succeeds, where that follows from the call.
+    pub vm_on_success: Option<(Timestamp, Sighting)>,
     pub is_running: Option<bool>,
     /// QEMU's state, if the read for `is_running` found the guest standing still.
     pub halted: Option<String>,
@@ -59,15 +63,33 @@ pub struct GuestReply {
 
 impl Observed {
     /// Drops what a call may have changed.
-    pub fn forget_after(&mut self, op: &Op) {
-        // An upload leaves the VM alone, and the change that follows it carries the config's digest.
-        let vm = self.vm.take().filter(|_| matches!(op, Op::Upload(_)));
+    pub fn forget_after(&mut self, call: &Call) {
+        let (vm, vm_on_success) = match (call, self.vm.take()) {
+            // An upload leaves the VM alone, and the change that follows it carries the config's digest.
+            (Call::Upload(..), read) => (read, None),
+            (Call::Power(_, Power::Start), read) => (None, read),
+            // Proxmox takes the change only if the config still has the digest, which proves as much as a read.
+            (Call::AttachSeed(_, changes), Some((at, Sighting::Vm(vm))))
+                if changes.contains_key("digest") =>
+            {
+                (None, Some((at, Sighting::Vm(Vm { config: vm.config.with(changes), ..vm }))))
+            }
+            _ => (None, None),
+        };
         *self = Self {
             inventory: self.inventory.take(),
             guest_reply: self.guest_reply.take(),
+            is_vm_inferred: self.is_vm_inferred && vm.is_some(),
             vm,
+            vm_on_success,
             ..Self::default()
         };
+    }
+
+    pub fn conclude(&mut self, conclusion: &Conclusion) {
+        if let Some(vm) = self.vm_on_success.take().filter(|_| *conclusion == Conclusion::Succeeded) {
+            (self.vm, self.is_vm_inferred) = (Some(vm), true);
+        }
     }
 
     /// Forgets an ownership read that is too old. The other reads stay, so that ownership is read last before the call,

@@ -1,7 +1,6 @@
 //! Before there is a VMID: finding a VM that the record has lost, or placing a new one.
 
 use std::{
-    collections::BTreeSet,
     ops::ControlFlow::{Break, Continue},
     time::Duration,
 };
@@ -25,6 +24,9 @@ const FIRST_BACK_OFF: Duration = Duration::from_secs(5);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(5 * 60);
 /// How soon a search for a lost VM is repeated. Each one reads every VM's config.
 const SEARCH_AGAIN: Duration = Duration::from_secs(5 * 60);
+/// A machine that waits to copy its disks is woken for its turn. If that is fewer turns away than this, it also looks
+/// by itself now and then. Thousands that did so would leave no time for those whose turn it is.
+const NEAR_TURNS: usize = 8;
 
 impl Planner<'_> {
     /// Adopts the VM that carries this machine's marker. There is one if the record was lost, or was
@@ -50,8 +52,9 @@ impl Planner<'_> {
             return rest(State::new(reason, detail), SOON);
         }
         // The VM most likely still has its name, and is not one that another machine holds.
-        let held: BTreeSet<_> = self.reservations.iter().map(|reservation| reservation.at.vmid).collect();
-        rows.sort_by_key(|row| (!is_namesake(row), held.contains(&row.at.vmid), row.running != Some(true)));
+        rows.sort_by_key(|row| {
+            (!is_namesake(row), self.reservations.holds(row.at.vmid), row.running != Some(true))
+        });
         let (online, offline): (Vec<VmRef>, _) =
             rows.iter().map(|row| row.at.clone()).partition(|at| inventory.is_online(&at.host));
         let suspects = need(self.observed.suspects.as_ref(), || Query::Suspects(online))?;
@@ -105,9 +108,15 @@ impl Planner<'_> {
 
         // Copies that run side by side contend for the storage's lock, and all get slower.
         let copier = origin.copier(&host);
-        if self.reservations.copies_before(&self.record.owner, copier) >= self.creates_per_host {
+        let far_back = self.creates_per_host.saturating_mul(NEAR_TURNS);
+        let ahead = self.reservations.copies_before(&self.record.owner, copier, far_back);
+        if ahead >= self.creates_per_host {
             let state = State::new(Reason::VMCreating, "waiting for other VMs' disks to be copied first");
-            return Break(Step::Queue(copier.clone(), Rest::new(state, 4 * LATER)));
+            let wake_in = (ahead < far_back).then_some(4 * LATER);
+            return Break(Step::Queue(
+                copier.clone(),
+                Rest { state: Some(state), wake_in, beyond_repair: false },
+            ));
         }
         let vmid = or_wait(placement::choose_vmid(
             desired,

@@ -22,8 +22,7 @@ const TASK_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// With this many of our tasks on a host, they are followed through its list of running tasks.
 const TASKS_FOR_LIST: usize = 3;
-/// Only tasks whose age is between these two are followed through that list.
-const BRIEF: Duration = Duration::from_millis(500);
+/// Only tasks that are younger than this are followed through that list.
 const SLOW: Duration = Duration::from_secs(3 * 60);
 
 impl Planner<'_> {
@@ -32,9 +31,20 @@ impl Planner<'_> {
         let Some(Request { op, at, task: Some(task) }) = &attempt.request else { return Continue(()) };
         let running_for = between(*at, self.now);
         let is_copy = matches!(op, Op::Make | Op::Download | Op::MoveDisk);
+        let shortest = Duration::from_millis(match op {
+            _ if is_copy => 1250,
+            // The guest boots whether or not we know of it, and once it has, nothing waits for its seeds.
+            Op::Start => 2000,
+            Op::Upload(_) | Op::DeleteSeed(_) if attempt.boot.is_some() && !attempt.destroyed => 1000,
+            Op::Resize => 600,
+            _ => 400,
+        });
+        if self.reservations.has_slow_tasks && running_for < shortest && self.now >= *at {
+            return self.busy(attempt, op.doing(), shortest - running_for);
+        }
         // A task whose worker has died may stay listed, so one that is slow is asked for by itself.
         let from_list = is_copy
-            && (BRIEF..SLOW).contains(&running_for)
+            && (shortest..SLOW).contains(&running_for)
             && self.reservations.tasks_on(&task.host()) >= TASKS_FOR_LIST;
         let query = || Query::Task { task: task.clone(), from_list };
         if let Err(error) = need(self.observed.task.as_ref(), query)? {
@@ -73,7 +83,6 @@ impl Planner<'_> {
                 }
             }
         }
-        let shortest = Duration::from_millis(if is_copy { 1000 } else { 300 });
         let longest = if from_list { shortest } else { Duration::from_millis(2500) };
         let longest = longest.max(running_for / 30).min(Duration::from_secs(10));
         self.busy(attempt, op.doing(), (running_for / 2).clamp(shortest, longest))

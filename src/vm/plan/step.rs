@@ -130,6 +130,8 @@ pub enum Call {
     Create(VmRef, Params),
     MoveDisk(VmRef, Params),
     Configure(VmRef, Params),
+    /// A change of config whose values Proxmox stores as they are given.
+    AttachSeed(VmRef, Params),
     Resize {
         vm: VmRef,
         disk: String,

@@ -16,9 +16,9 @@ use crate::{
 };
 
 /// How often to poll a guest that answers for its result. It bounds how late a failure is seen.
-const QUICK_POLL_EVERY: Duration = Duration::from_millis(2200);
+const QUICK_POLL_EVERY: Duration = Duration::from_millis(2700);
 /// How often to gather all the evidence, and not only the result.
-const THOROUGH_POLL_EVERY: Duration = Duration::from_secs(60);
+const THOROUGH_POLL_EVERY: Duration = Duration::from_secs(120);
 /// How often to poll a guest when no verdict depends on the answer.
 const SLOW: Duration = Duration::from_secs(30);
 /// How long a restarted guest is asked for its addresses.

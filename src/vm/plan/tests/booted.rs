@@ -43,9 +43,9 @@ fn the_guest_is_asked_until_there_is_a_verdict() {
     check(
         start,
         &[
-            ("just asked", |_| {}, "idle Some(2.2s)"),
+            ("just asked", |_| {}, "idle Some(2.7s)"),
             ("a moment later", |s| s.seconds = 3, "look Guest*Some(Glance), overdue: false*"),
-            ("a minute later", |s| s.seconds = 60, "look Guest*Some(Thorough), overdue: false*"),
+            ("two minutes later", |s| s.seconds = 120, "look Guest*Some(Thorough), overdue: false*"),
             (
                 "its Node has appeared",
                 |s| s.desired.identity.node = Node::Joined,
