@@ -1,4 +1,4 @@
-//! The add-ons that `capve up` knows by name, each pinned to one release. `docs/up.md` lists the versions.
+//! The add-ons that `capve up` knows by name, each pinned to one release. The docs name the versions.
 
 use serde_json::{Value, json};
 
@@ -161,7 +161,9 @@ mod tests {
 
     #[test]
     fn the_manual_has_each_pinned_version() {
-        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/up.md")).unwrap();
+        let page =
+            |name| std::fs::read_to_string(format!("{}/docs/{name}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let manual = ["up", "services", "volumes"].map(page).concat();
         let pattern = regex::Regex::new(r"[0-9]+\.[0-9]+\.[0-9]+").unwrap();
         for pinned in [FLANNEL, CILIUM_CLI, CILIUM_VERSION, ADDRESS_CONTROLLER, CSI_PLUGIN] {
             let version = pattern.find(pinned).unwrap();

@@ -25,7 +25,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Link, assembled};
+use super::{Link, Network, assembled};
 use crate::repository;
 
 const IMAGE_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -103,7 +103,7 @@ async fn manifests(names: &[&str]) -> Option<Vec<u8>> {
 /// `None` for a path that would leave the served folder.
 fn file_for(host: &str, path: &str) -> Option<PathBuf> {
     let file = format!("{host}{}", percent_decode_str(path).decode_utf8().ok()?);
-    let parts = Path::new(&file).components();
+    let parts = Path::new(&file).components().skip((host == Network::MIRROR).into());
     parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
 }
 

@@ -1,19 +1,17 @@
 //! The guests' line to the lab's apt archives and registries, which can be slowed down or partly cut.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-const APT_HOSTS: [&str; 2] = ["debian.lab.test", "pkgs.k8s.io"];
 /// How much time a sender that was woken late may make up for. Timers are coarser than a chunk's time on the line.
 const SLACK: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Link {
     limit: Mutex<Option<Limit>>,
-    is_apt_off: AtomicBool,
+    switched_off: Mutex<Vec<&'static str>>,
 }
 
 struct Limit {
@@ -28,12 +26,13 @@ impl Link {
             Some(Limit { bits_per_second: mbit_per_second * 1e6, busy_until: Instant::now() });
     }
 
-    pub fn switch_apt_off(&self) {
-        self.is_apt_off.store(true, Relaxed);
+    /// From now on these hosts have no files.
+    pub fn switch_off(&self, hosts: &[&'static str]) {
+        self.switched_off.lock().extend(hosts);
     }
 
     pub(super) fn reaches(&self, host: &str) -> bool {
-        !(self.is_apt_off.load(Relaxed) && APT_HOSTS.contains(&host))
+        !self.switched_off.lock().contains(&host)
     }
 
     /// Waits until `bytes` more have crossed the line.

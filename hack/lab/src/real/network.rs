@@ -35,6 +35,8 @@ impl Network {
     /// The lab's own address: the guests' gateway, name server and file server.
     pub const GATEWAY: Ipv4Addr = Self::address(1);
     pub const PREFIX: u8 = 24;
+    /// This host has the files of each other one under `/HOST`.
+    pub const MIRROR: &str = "mirror.lab.test";
 
     /// An address on the bridge. DHCP hands out those from 100 up.
     pub const fn address(host: u8) -> Ipv4Addr {
@@ -61,7 +63,7 @@ impl Network {
 }
 
 async fn dnsmasq(leases: &NamedTempFile) -> Result<Process> {
-    let mut hosts = vec![PROXMOX_HOST.to_owned(), FLANNEL_HOST.to_owned()];
+    let mut hosts = vec![PROXMOX_HOST.to_owned(), FLANNEL_HOST.to_owned(), Network::MIRROR.to_owned()];
     for folder in fs::read_dir(assembled("www")).context("listing the lab's hosts")? {
         hosts.push(folder?.file_name().to_string_lossy().into_owned());
     }

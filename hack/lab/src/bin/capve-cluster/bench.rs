@@ -35,7 +35,7 @@ pub async fn run(lab: &RealLab, network: &Network) -> Result<Figures> {
     lab.say(&format!("Baked {}", output(bake).await?.trim()));
     let bake_seconds = started.elapsed().as_secs_f64();
 
-    network.link.switch_apt_off();
+    network.link.switch_off(&["debian.lab.test", "pkgs.k8s.io"]);
     let baked = time_cluster(lab, &home, "--bake").await?;
     ensure_identities_differ(lab).await?;
     up::down(lab, &home).await?;

@@ -134,7 +134,7 @@ fn run(options: Options) -> Result<ExitCode> {
         }
         Action::Test { scenarios } => Runtime::new()?.block_on(test(&scenarios))?,
         Action::Up => {
-            Runtime::new()?.block_on(without_provider("up", async |lab, _| up::run(lab).await))?;
+            Runtime::new()?.block_on(without_provider("up", up::run))?;
             println!("capve up and capve down passed");
         }
         Action::Bench => {

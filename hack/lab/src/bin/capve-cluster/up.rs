@@ -36,7 +36,7 @@ pub fn lab_images() -> String {
     format!("--image registry.lab.test/capve:lab --cni http://{}/cni.yaml", Network::GATEWAY)
 }
 
-pub async fn run(lab: &RealLab) -> Result<()> {
+pub async fn run(lab: &RealLab, network: &Network) -> Result<()> {
     let (home, new_cluster) = (new_user(lab).await?, new_cluster(lab));
     let first = format!("{new_cluster} --workers 1 {}", lab_images());
     tokio::try_join!(capve(lab, &home, &first), lab.start_installed_controller())?;
@@ -56,12 +56,13 @@ pub async fn run(lab: &RealLab) -> Result<()> {
     down(lab, &home).await?;
 
     let ca = repository().join(".lab/cluster/tls/ca.crt");
-    capve(
-        lab,
-        &home,
-        &format!("{new_cluster} --workers 0 --pod-cidr 172.20.0.0/16 --extra-ca {}", ca.display()),
-    )
-    .await?;
+    let downloads = format!(
+        "--kubernetes-apt-mirror http://{0}/pkgs.k8s.io --registry-mirror http://{0}/registry.k8s.io --extra-ca {1}",
+        Network::MIRROR,
+        ca.display()
+    );
+    network.link.switch_off(&["pkgs.k8s.io", "registry.k8s.io"]);
+    capve(lab, &home, &format!("{new_cluster} --workers 0 --pod-cidr 172.20.0.0/16 {downloads}")).await?;
     let (cluster, nodes) = ready_nodes(lab, &home, 1).await?;
     ensure!(
         nodes[0]
