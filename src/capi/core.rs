@@ -125,6 +125,19 @@ pub struct V1Beta1Failure {
 }
 
 impl Machine {
+    /// The conditions that controllers read. Their cache keeps no others, and of one that is true only that it is.
+    pub(crate) const CONDITIONS_READ: [&str; 9] = [
+        "APIServerPodHealthy",
+        "Available",
+        "BootstrapConfigReady",
+        "EtcdMemberHealthy",
+        "EtcdPodHealthy",
+        "HealthCheckSucceeded",
+        "NodeReady",
+        "OwnerRemediated",
+        "UpToDate",
+    ];
+
     pub fn failure_message(&self) -> Option<&str> {
         self.status.as_ref()?.deprecated.v1beta1.failure_message.as_deref()
     }

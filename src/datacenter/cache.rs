@@ -74,7 +74,7 @@ impl Datacenter {
         }
         let read = self.client.inventory().await;
         cache.failure = read.as_ref().err().map(|error| (self.environment.now(), error.clone()));
-        let snapshot = Arc::new(Snapshot { inventory: read?, taken_at: now });
+        let snapshot = Arc::new(Snapshot::new(read?, now));
         cache.last = Some(snapshot.clone());
         self.wake_drifted(&snapshot);
         Ok(snapshot)

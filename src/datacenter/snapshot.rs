@@ -1,5 +1,7 @@
 //! One reading of the inventory, and whether it agrees with how a VM was last seen.
 
+use std::{collections::HashSet, sync::OnceLock};
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -62,9 +64,21 @@ impl Presence {
 pub struct Snapshot {
     pub inventory: Inventory,
     pub taken_at: Timestamp,
+    /// The VMs' names, once they have been asked for.
+    pub names: OnceLock<HashSet<String>>,
 }
 
 impl Snapshot {
+    pub(crate) fn new(inventory: Inventory, taken_at: Timestamp) -> Self {
+        Self { inventory, taken_at, names: OnceLock::new() }
+    }
+
+    pub(crate) fn has_vm_named(&self, name: &str) -> bool {
+        self.names
+            .get_or_init(|| self.inventory.vms.values().filter_map(|row| row.name.clone()).collect())
+            .contains(name)
+    }
+
     /// Whether the VM at `at` is listed as it was `seen`, and has not been powered on since `proved_at`.
     pub(crate) fn agrees(&self, at: &VmRef, seen: &Seen, proved_at: Timestamp) -> bool {
         self.listed(at).as_ref() == Some(seen) && !self.started_after(at, proved_at)

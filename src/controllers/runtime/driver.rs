@@ -1,27 +1,23 @@
-//! Turning a queue of objects into passes: one task for each, a limit for each Cluster, a deadline, and a requeue.
+//! Turning wakes into passes: one task for each, with a deadline, and the time of the next.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
-use futures::{StreamExt, channel::mpsc, future::BoxFuture, stream};
+use futures::{FutureExt, StreamExt, channel::mpsc, future::BoxFuture, stream::FuturesUnordered};
 use kube::{
     ResourceExt,
-    runtime::{
-        Controller,
-        controller::Action,
-        reflector::{ObjectRef, Store},
-    },
+    runtime::reflector::{ObjectRef, Store},
 };
-use parking_lot::Mutex;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span, debug, error_span, field::Empty, warn};
 
+use super::queue::{Key, Queue};
 use crate::{
     capi,
-    controllers::shared::{Context, Error, Next, Result, WORK_TIMEOUT, objects::Object},
+    controllers::shared::{
+        Context, Error, Next, Result, WORK_TIMEOUT,
+        objects::{self, Object},
+    },
     metrics::METRICS,
 };
 
@@ -41,43 +37,66 @@ pub struct Driver<'a> {
 }
 
 impl Driver<'_> {
+    /// Runs until shutdown, and then until the passes under way have ended.
     pub async fn drive<K: Object>(
         &self,
         store: &Store<K>,
-        queue: mpsc::UnboundedReceiver<ObjectRef<K>>,
+        mut wakes: mpsc::UnboundedReceiver<ObjectRef<K>>,
         reconcile: Reconcile<K>,
     ) {
-        let turns = Turns { width: self.concurrency, by_cluster: Mutex::default() };
-        let pass = |object: Arc<K>, context: Arc<Context>| {
-            let (namespace, cluster) =
-                (object.namespace().unwrap_or_default(), capi::cluster_name(&*object).unwrap_or_default());
-            let span = span_of(&*object);
-            let (turn, shutdown) = (turns.of(format!("{namespace}/{cluster}")), self.shutdown.clone());
-            // Each pass is a task of its own, so that passes use every core and a panic ends only one of them.
-            let task = tokio::spawn(
-                async move {
-                    let Some(_turn) = shutdown.run_until_cancelled(turn.acquire()).await else {
-                        return Ok(None);
-                    };
-                    let started = Instant::now();
-                    let result = timeout(PASS_TIMEOUT, reconcile(&object, &context))
-                        .await
-                        .unwrap_or(Err(Error::TimedOut));
-                    METRICS.reconciled(&K::kind(&()), logged(&result), started.elapsed());
-                    result
-                }
-                .instrument(span),
-            );
-            async { task.await?.map(|next| Action::requeue(next.unwrap_or(RESYNC))) }
+        let (mut queue, mut passes) = (Queue::new(self.concurrency), FuturesUnordered::new());
+        let cached = |key: &str| {
+            let (namespace, name) = key.split_once('/')?;
+            store.get(&ObjectRef::new(name).within(namespace))
         };
-        let after_error =
-            |_, error: &Error, _| Action::requeue(if error.is_race() { AFTER_RACE } else { AFTER_ERROR });
-        Controller::for_stream(stream::pending(), store.clone())
-            .reconcile_on(queue)
-            .graceful_shutdown_on(self.shutdown.clone().cancelled_owned())
-            .run(pass, after_error, self.context.clone())
-            .for_each(|_| async {})
-            .await;
+        let wake = |queue: &mut Queue, object: Arc<K>| {
+            let (namespace, cluster) =
+                (object.namespace()?, capi::cluster_name(&*object).unwrap_or_default());
+            queue.wake(objects::key(&*object).into(), format!("{namespace}/{cluster}").into())
+        };
+        loop {
+            let due = queue.next_due();
+            let begun: Option<Key> = tokio::select! {
+                () = self.shutdown.cancelled() => break,
+                Some(woken) = wakes.next() => store.get(&woken).and_then(|object| wake(&mut queue, object)),
+                Some((key, until)) = passes.next() => queue.finish(key, until),
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
+                    queue.pop_due().and_then(|key| wake(&mut queue, cached(&key)?))
+                }
+            };
+            if let Some(key) = begun {
+                let pass = match cached(&key) {
+                    Some(object) => self.pass(object, reconcile).map(Some).left_future(),
+                    None => ready(None).right_future(),
+                };
+                passes.push(pass.map(|until| (key, until)));
+            }
+        }
+        passes.count().await;
+    }
+
+    /// Gives the time of the object's next pass. Each is a task, so that passes use every core and a panic ends only one.
+    fn pass<K: Object>(
+        &self,
+        object: Arc<K>,
+        reconcile: Reconcile<K>,
+    ) -> impl Future<Output = Instant> + use<K> {
+        let (context, span) = (self.context.clone(), span_of(&*object));
+        let work = async move {
+            let started = Instant::now();
+            let result =
+                timeout(PASS_TIMEOUT, reconcile(&object, &context)).await.unwrap_or(Err(Error::TimedOut));
+            METRICS.reconciled(&K::kind(&()), logged(&result), started.elapsed());
+            result
+        };
+        tokio::spawn(work.instrument(span)).map(|ended| {
+            let rest = match ended.map_err(Error::from).flatten() {
+                Ok(next) => next.map_or(RESYNC, |rest| rest.min(RESYNC)),
+                Err(error) if error.is_race() => AFTER_RACE,
+                Err(_) => AFTER_ERROR,
+            };
+            Instant::now() + rest
+        })
     }
 }
 
@@ -102,19 +121,5 @@ fn logged(result: &Result<Next>) -> &'static str {
             warn!(%error, "the pass failed");
             "error"
         }
-    }
-}
-
-/// Limits the passes under way for each Cluster by itself, so that a slow Proxmox holds up only its own.
-struct Turns {
-    width: usize,
-    by_cluster: Mutex<HashMap<String, Arc<Semaphore>>>,
-}
-
-impl Turns {
-    fn of(&self, cluster: String) -> Arc<Semaphore> {
-        let mut turns = self.by_cluster.lock();
-        turns.retain(|_, turn| Arc::strong_count(turn) > 1);
-        turns.entry(cluster).or_insert_with(|| Arc::new(Semaphore::new(self.width))).clone()
     }
 }

@@ -3,7 +3,9 @@
 
 mod driver;
 mod gauges;
+mod queue;
 pub mod triggers;
+mod trim;
 mod watch;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};

@@ -14,6 +14,7 @@ use kube::{
 };
 use tracing::warn;
 
+use super::trim::Trim;
 use crate::{
     api::GROUP,
     capi::WATCH_FILTER_LABEL,
@@ -28,7 +29,7 @@ const WATCH_SECONDS: u32 = 20;
 /// Keeps the cache behind `writer` current, and never ends. Each watch backs off by itself, so one that fails holds up no other.
 pub async fn watch<K>(context: &Context, mut writer: Writer<K>, on_change: impl Fn(Change<'_, K>))
 where
-    K: Object<Scope = NamespaceResourceScope>,
+    K: Object<Scope = NamespaceResourceScope> + Trim,
 {
     let (options, kube, store) = (&context.options, context.kube.clone(), writer.as_reader());
     let api: Api<DeserializeGuard<K>> = match &options.namespace {
@@ -70,12 +71,13 @@ where
 }
 
 /// Leaves out an object that cannot be decoded, so that it holds up no other.
-fn decoded<K: Object>(event: Event<DeserializeGuard<K>>) -> Option<Event<K>> {
+fn decoded<K: Object + Trim>(event: Event<DeserializeGuard<K>>) -> Option<Event<K>> {
     let open = |guard: DeserializeGuard<K>| {
         let (namespace, name) = (guard.meta().namespace.clone(), guard.name_any());
         let skip = |error| warn!(kind = %K::kind(&()), namespace, name, %error, "skipping an object that cannot be decoded");
         let mut object = guard.0.map_err(skip).ok()?;
         object.meta_mut().managed_fields = None;
+        object.trim();
         Some(object)
     };
     Some(match event {

@@ -38,6 +38,10 @@ impl Planner<'_> {
         };
         let hostname = hostname(self.record.owner.rsplit('/').next().unwrap_or_default());
         let inventory = self.current_inventory()?;
+        if !self.record.lost && !self.observed.inventory.as_ref().is_some_and(|it| it.has_vm_named(&hostname))
+        {
+            return Continue(());
+        }
         let is_namesake =
             |row: &VmRow| row.name.as_ref() == Some(&hostname) && inventory.is_online(&row.at.host);
         let rows = inventory.vms.values().filter(|row| !row.is_container && !row.is_template);

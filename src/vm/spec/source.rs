@@ -73,9 +73,8 @@ impl Selector {
 
     /// The VMs whose config is worth reading. The inventory knows a new template only by its VMID.
     pub fn candidates(&self, inventory: &Inventory) -> Vec<VmRef> {
-        let rows =
-            inventory.vms.values().filter(|row| !row.is_container && inventory.is_online(&row.at.host));
-        rows.filter(|row| row.is_template || matches!(self, Self::Vmid(_)))
+        let rows = inventory.vms.values().filter(|row| row.is_template || matches!(self, Self::Vmid(_)));
+        rows.filter(|row| !row.is_container && inventory.is_online(&row.at.host))
             .filter(|row| self.matches(row.at.vmid, row.name.as_deref(), &row.tags))
             .map(|row| row.at.clone())
             .collect()

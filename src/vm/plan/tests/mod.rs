@@ -160,7 +160,7 @@ impl Scene {
     fn plan(&mut self) -> Step {
         let now = time(self.seconds);
         self.observed.inventory =
-            self.inventory.clone().map(|inventory| Arc::new(Snapshot { inventory, taken_at: now }));
+            self.inventory.clone().map(|inventory| Arc::new(Snapshot::new(inventory, now)));
         let Self { record, observed, pace, reservations, .. } = &*self;
         Planner {
             goal: self.goal(),
