@@ -9,7 +9,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Baker, Failure, Job, Outcome, catalog::BUILDER_PREFIX};
+use super::{Baker, Failure, Job, Outcome, catalog::BUILDER_PREFIX, plan::BUILDER_MEMORY};
 use crate::{
     api::{
         PveClusterSpec, PveMachineSpec, Reason, State,
@@ -18,7 +18,7 @@ use crate::{
         network::Interface,
         report::{Cause, Verdict},
         source,
-        units::Size,
+        units::{Size, show_size},
     },
     blueprint::Source,
     proxmox::{Host, VmRef},
@@ -28,11 +28,12 @@ use crate::{
     },
 };
 
-const MEMORY: &str = "2Gi";
 /// A clone's disk can only grow, so this is as small as an image with Kubernetes allows.
 const DISK: &str = "8Gi";
 /// How long trouble that may pass by itself is waited out, while baking and while cleaning up.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// A task that fails each time it is tried is no lasting trouble, since each try is progress.
+const CLEAN_UP_DEADLINE: Duration = Duration::from_secs(5 * 60);
 const LONGEST_REST: Duration = Duration::from_secs(5);
 
 pub(super) struct Builder<'a> {
@@ -49,8 +50,7 @@ pub(super) struct Builder<'a> {
     last_said: String,
 }
 
-/// A builder lives no longer than the process, so its record is stored nowhere. `capve orphans` finds the VM of a
-/// process that was killed.
+/// A builder lives no longer than the process, so its record is stored nowhere.
 struct NoStore;
 
 impl RecordStore for NoStore {
@@ -146,9 +146,12 @@ impl<'a> Builder<'a> {
         attempt.discard = Some(Discard::Failed("the bake has ended".into()));
         attempt.failed_shutdowns = u8::MAX;
         (self.in_trouble_since, self.poll_state.pace.retry) = (None, None);
+        let began = Instant::now();
         while let Some(rest) = self.pass(Goal::Gone).await {
             let state = rest.state.clone().unwrap_or(Reason::Deleting.into());
-            if self.has_trouble_lasted(&state) {
+            if self.has_trouble_lasted(&state)
+                || (state.reason.is_trouble() && began.elapsed() >= CLEAN_UP_DEADLINE)
+            {
                 return Err(state);
             }
             self.say(&state.detail);
@@ -215,7 +218,7 @@ impl<'a> Builder<'a> {
             settings: Settings {
                 hosts: vec![self.host.as_str().into()],
                 storage: name(&proxmox.storage),
-                memory: Some(Memory { size: Some(Size(MEMORY.into())), minimum: None }),
+                memory: Some(Memory { size: Some(Size(show_size(BUILDER_MEMORY))), minimum: None }),
                 root_disk: Some(RootDisk { size: Some(Size(DISK.into())), ..RootDisk::default() }),
                 interfaces: vec![interface],
                 tags: vec![self.name.into()],

@@ -68,6 +68,7 @@ impl Template {
     }
 
     /// A clone inherits the tag. One whose machine is replaced needs the template again, even if its disks do not.
+    /// A builder has the tag too, so the copies that a bake has finished are safe while it makes the others.
     fn is_source_of(&self, vm: &Vm) -> bool {
         let base = format!("base-{}-disk-", self.at.vmid);
         let is_linked = vm
@@ -76,9 +77,8 @@ impl Template {
             .iter()
             .filter_map(|drive| drive.volume())
             .any(|it| it.as_str().contains(&base));
-        let is_builder = vm.config.get("name").is_some_and(|name| name.starts_with(BUILDER_PREFIX));
         let has_tag = vm.config.tags().iter().any(|tag| tag.eq_ignore_ascii_case(&self.name));
-        Self::of(vm).is_none() && (is_linked || (has_tag && self.is_finished && !is_builder))
+        Self::of(vm).is_none() && (is_linked || (has_tag && self.is_finished))
     }
 
     /// Destroys the template at `at`, if a live read shows that it is a baked one called `name`.
@@ -110,10 +110,16 @@ impl Catalog {
         Self::read_rows(client, &inventory, |_| true).await
     }
 
-    /// The same without the users. What was made or renamed in the last seconds is listed by its old name, or by none.
-    pub(super) async fn of_templates(client: &Client, inventory: &Inventory) -> proxmox::Result<Self> {
+    /// The same without the users, on `host` or on all. What was made or renamed in the last seconds is listed by its
+    /// old name, or by none.
+    pub(super) async fn of_templates(
+        client: &Client,
+        inventory: &Inventory,
+        host: Option<&Host>,
+    ) -> proxmox::Result<Self> {
         let may_be_one = |row: &VmRow| {
-            row.is_template || row.name.as_ref().is_none_or(|name| name.starts_with(BUILDER_PREFIX))
+            host.is_none_or(|host| row.at.host == *host)
+                && (row.is_template || row.name.as_ref().is_none_or(|name| name.starts_with(BUILDER_PREFIX)))
         };
         Self::read_rows(client, inventory, may_be_one).await
     }

@@ -18,8 +18,7 @@ use crate::{
     vm::{ownership::Marker, record::attached_seed, spec::hardware::EMPTY_CD},
 };
 
-/// The deadline of the guest's sealing, and of each task.
-const DEADLINE: Duration = Duration::from_secs(5 * 60);
+const TASK_DEADLINE: Duration = Duration::from_secs(5 * 60);
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const SHUTDOWN_SECONDS: u64 = 120;
 const LOG_LINES: usize = 10;
@@ -31,7 +30,7 @@ impl Builder<'_> {
             let file = client.read_file(at, path).await.ok()??;
             Some(String::from_utf8_lossy(&file.bytes).into_owned())
         };
-        let status = timeout(DEADLINE, async {
+        let status = timeout(self.job.timeout, async {
             loop {
                 match read(SEAL_STATUS).await {
                     Some(status) => break status,
@@ -42,7 +41,7 @@ impl Builder<'_> {
         let message = match status.await {
             Ok(status) if status.trim() == "0" => return Ok(()),
             Ok(_) => "the guest could not be sealed".to_owned(),
-            Err(_) => format!("the guest was not sealed within {}", show_duration(DEADLINE)),
+            Err(_) => format!("the guest was not sealed within {}", show_duration(self.job.timeout)),
         };
         let (log, payload) = (read(SEAL_LOG).await, Payload::new(self.job.cluster.bake_data().as_bytes()));
         let mut log: Vec<_> =
@@ -59,9 +58,10 @@ impl Builder<'_> {
         let shutdown = await_task(client, Some(client.power(&at, Power::Shutdown(SHUTDOWN_SECONDS)).await?));
         self.cancel.run_until_cancelled(shutdown).await.ok_or(Failure::Cancelled)??;
         // Machines refuse a name that fits two templates on one host, and another bake may have got there first.
-        let catalog = Catalog::of_templates(client, &client.inventory().await?).await?;
-        let copies = catalog.copies_of(self.name).map_err(Failure::Proxmox)?;
-        if let Some(twin) = copies.into_iter().find(|vm| vm.at.host == at.host) {
+        let on_host =
+            || async { Catalog::of_templates(client, &client.inventory().await?, Some(&at.host)).await };
+        let catalog = through_outage(on_host).await?;
+        if let Some(twin) = catalog.copies_of(self.name).map_err(Failure::Proxmox)?.first() {
             return Ok(twin.at.clone());
         }
         let at = datacenter.prove(&self.record).await?;
@@ -72,9 +72,12 @@ impl Builder<'_> {
             let changes = [("name".into(), self.name.into()), ("description".into(), notes)];
             await_task(client, client.configure(&at, &changes.into()).await?).await
         };
-        if let Err(error) = finish.await {
-            // The planner leaves every template alone. If this is none yet, nothing happens here and the planner removes it.
-            Template::remove(client, &at, self.name).await.ok();
+        if let Err(mut error) = finish.await {
+            // The planner removes a VM, and leaves every template alone.
+            let removal = through_outage(|| Template::remove(client, &at, self.name)).await;
+            if removal.is_err() && client.config(&at).await.map_or(true, |config| config.flag("template")) {
+                error.message += &format!(". If {at} is left as a template, `capve bake --prune` removes it");
+            }
             return Err(error.into());
         }
         Ok(at)
@@ -104,13 +107,19 @@ impl Builder<'_> {
     }
 }
 
+/// Tries again for half a minute while Proxmox cannot be reached.
+async fn through_outage<T, F: Future<Output = proxmox::Result<T>>>(
+    call: impl FnMut() -> F,
+) -> proxmox::Result<T> {
+    call.retry(ConstantBuilder::new().with_max_times(30)).when(Error::is_outage).await
+}
+
 /// Waits for the task, if the call has started one.
 pub(super) async fn await_task(client: &Client, task: Option<Upid>) -> proxmox::Result<()> {
     let Some(task) = task else { return Ok(()) };
     let end = async {
         loop {
-            let read = || client.task(&task);
-            match read.retry(ConstantBuilder::new().with_max_times(30)).when(Error::is_outage).await? {
+            match through_outage(|| client.task(&task)).await? {
                 TaskState::Running => sleep(POLL_EVERY).await,
                 TaskState::Succeeded { .. } => break Ok(()),
                 TaskState::Failed(error) => break Err(error),
@@ -125,5 +134,5 @@ pub(super) async fn await_task(client: &Client, task: Option<Upid>) -> proxmox::
     };
     let overdue =
         || Error::new(ErrorKind::Other, format!("the task {task} does not end; see its log in Proxmox"));
-    timeout(DEADLINE, end).await.map_err(|_| overdue())?
+    timeout(TASK_DEADLINE, end).await.map_err(|_| overdue())?
 }

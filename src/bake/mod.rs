@@ -40,7 +40,7 @@ pub(crate) struct Job<'a> {
     pub cluster: &'a Blueprint,
     /// For the builder VM, where there is no DHCP.
     pub address: Option<StaticAddress>,
-    /// For making a builder VM, and again for its bootstrap.
+    /// For each of making a builder VM, its bootstrap and its sealing.
     pub timeout: Duration,
     /// Is told each step on each host.
     pub progress: &'a (dyn Fn(&Host, &str) + Sync),
@@ -95,10 +95,12 @@ impl Baker {
     pub async fn plan(&self, cluster: &Blueprint) -> Result<Plan, State> {
         let snapshot = self.datacenter.inventory_within(Duration::ZERO).await?;
         snapshot.inventory.check_quorum()?;
-        let catalog = Catalog::of_templates(&self.datacenter.client, &snapshot.inventory).await?;
+        let catalog = Catalog::of_templates(&self.datacenter.client, &snapshot.inventory, None).await?;
         let name = cluster.baked_name();
         let copies = catalog.copies_of(&name)?;
-        Plan::new(name, cluster, &copies, &snapshot.inventory, &self.datacenter.storage_facts().await?)
+        let facts = self.datacenter.storage_facts().await?;
+        plan::check_clone_right(cluster, &facts)?;
+        Plan::new(name, cluster, &copies, &snapshot.inventory, &facts)
     }
 
     /// Bakes on each host of the `plan`. The first failure stops the others, as `cancel` does. Either way every

@@ -1,16 +1,23 @@
 //! Which hosts need a copy of a baked template, and how machines are to clone it. No I/O.
 
+use std::sync::Arc;
+
 use crate::{
-    api::{Reason, State, source::CloneMode},
+    api::{
+        Reason, State,
+        source::CloneMode,
+        units::{GIB, show_size},
+    },
     blueprint::Blueprint,
     datacenter::{StorageFacts, Vm},
-    proxmox::{Host, Inventory, StorageRow},
+    proxmox::{Host, HostRow, Inventory, Permissions, StorageRow},
     vm::placement::storage::{Purpose, Storages},
 };
 
 /// Proxmox clones a template only on the host that has it, even from shared storage. With two copies, machines can
 /// still be made while either host is down.
 const SHARED_COPIES: usize = 2;
+pub(super) const BUILDER_MEMORY: u64 = 2 * GIB;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Plan {
@@ -44,10 +51,8 @@ impl Plan {
         let (mut hosts, mut skipped) = (Vec::new(), Vec::new());
         for host in inventory.hosts.keys().filter(is_allowed).filter(|host| !existing.contains(host)) {
             let in_reach = storages.iter().filter(|row| inventory.is_shared(host, &row.name)).count();
-            let storage = match inventory.is_online(host) {
-                true => Storages { inventory, facts, host }.choose(Purpose::Disk, named),
-                false => Err(State::new(Reason::HostUnreachable, "it is offline")),
-            };
+            let storage = check_room(inventory, host)
+                .and_then(|()| Storages { inventory, facts, host }.choose(Purpose::Disk, named));
             match storage {
                 Ok(storage) if in_reach < SHARED_COPIES => {
                     hosts.push(host.clone());
@@ -65,6 +70,37 @@ impl Plan {
         let clone = if storages.iter().all(is_fit) { CloneMode::Linked } else { CloneMode::Full };
         Ok(Self { name, existing, hosts, skipped, clone })
     }
+}
+
+/// Placement checks this too, but by then it is too late to give a shared copy to another host.
+fn check_room(inventory: &Inventory, host: &Host) -> Result<(), State> {
+    let running = inventory.vms.values().filter(|vm| vm.at.host == *host && vm.running == Some(true));
+    let wanted = running.map(|vm| vm.memory).sum::<u64>() + BUILDER_MEMORY;
+    match &inventory.hosts[host] {
+        HostRow { online: false, .. } => Err(State::new(Reason::HostUnreachable, "it is offline")),
+        HostRow { in_maintenance: true, .. } => {
+            Err(State::new(Reason::WaitingForCapacity, "it is in HA maintenance"))
+        }
+        HostRow { memory: Some(total), .. } if *total < wanted => Err(State::new(
+            Reason::WaitingForCapacity,
+            format!("it has no {} of memory free", show_size(BUILDER_MEMORY)),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// A token that is confined to some templates could bake one, and then make no machine of it.
+pub(super) fn check_clone_right(cluster: &Blueprint, facts: &StorageFacts) -> Result<(), State> {
+    let path = cluster.proxmox.resource_pool.as_ref().map_or("/vms".into(), |pool| format!("/pool/{pool}"));
+    let may_clone =
+        |granted: &Arc<Permissions>| ["/vms", &path].iter().any(|path| granted.grants(path, "VM.Clone"));
+    facts.permissions.as_ref().is_none_or(may_clone).then_some(()).ok_or_else(|| {
+        let mend = "run `capve setup` again for its user, without --template";
+        State::new(
+            Reason::PermissionDenied,
+            format!("the token lacks VM.Clone on {path}, and could not clone a baked template: {mend}"),
+        )
+    })
 }
 
 /// Whether `storage` has linked clones that can leave their host as freely as full ones. On LVM-thin they do not

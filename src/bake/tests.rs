@@ -83,6 +83,15 @@ fn a_host_that_is_offline_is_named_only_if_it_will_have_no_copy_in_reach() {
 }
 
 #[test]
+fn a_shared_copy_goes_to_the_next_host_that_has_room() {
+    let mut inventory = inventory();
+    inventory.hosts.get_mut(&"a".into()).unwrap().memory = Some(1 << 30);
+    assert_eq!(plan("rbd", &[], &inventory).hosts, ["b".into(), "c".into()]);
+    inventory.hosts.get_mut(&"b".into()).unwrap().in_maintenance = true;
+    assert_eq!(plan("rbd", &[("c", "rbd")], &inventory).hosts, []);
+}
+
+#[test]
 fn only_a_template_with_its_own_marker_and_name_is_ours() {
     assert!(Template::of(&template("a", 100, "rbd", NAME, 100)).is_some_and(|it| it.is_finished));
     assert!(
@@ -111,5 +120,5 @@ fn a_template_is_used_by_what_has_its_tag_or_its_disk() {
         Vec::new(),
     );
     let users: Vec<_> = catalog.templates.iter().map(|template| template.used_by.join(", ")).collect();
-    assert_eq!(users, ["VM 200 on c, VM 201 on c", "VM 200 on c"]);
+    assert_eq!(users, ["VM 200 on c, VM 201 on c, VM 203 on c", "VM 200 on c, VM 203 on c"]);
 }

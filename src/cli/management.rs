@@ -1,6 +1,6 @@
 //! Reaching the management cluster with the user's kubeconfig, as kubectl does.
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 use kube::{
     Client,
@@ -62,9 +62,11 @@ impl From<Error> for Stop {
 }
 
 impl Management {
-    /// The cluster of this file's current context, or of the usual kubeconfig's.
-    pub fn at(kubeconfig: Option<PathBuf>) -> Self {
-        Self { namespace: None, kubeconfig, context: None }
+    /// The cluster of this kubeconfig, or of the usual one. `None` only if there is no such file, however broken.
+    pub fn if_any(kubeconfig: Option<PathBuf>) -> Option<Self> {
+        let has_usual = env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty())
+            || env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
+        (kubeconfig.is_some() || has_usual).then_some(Self { namespace: None, kubeconfig, context: None })
     }
 
     /// A client whose default namespace is the one that was asked for.

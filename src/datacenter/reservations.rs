@@ -12,7 +12,8 @@ use crate::proxmox::{Host, VmRef, Vmid, Volid};
 /// Reservations by machine. They are derived from the records, and so are rebuilt after a restart.
 #[derive(Clone, Debug, Default)]
 pub struct Reservations {
-    held: BTreeMap<String, Reservation>,
+    /// Boxed, since half of a tree's slots are empty.
+    held: BTreeMap<String, Box<Reservation>>,
     /// The few of them that are being made or have a task, so that a pass need not look through thousands for those.
     busy: BTreeSet<String>,
     /// How many of them have each VMID. A stale record may name one that another machine has by now.
@@ -68,7 +69,7 @@ impl Reservations {
         if reservation.is_some() {
             self.queue.leave(owner);
         }
-        if self.held.get(owner) == reservation.as_ref() {
+        if self.get(owner) == reservation.as_ref() {
             return;
         }
         self.busy.remove(owner);
@@ -80,7 +81,7 @@ impl Reservations {
             *self.vmids.entry(new.at.vmid).or_default() += 1;
             self.busy
                 .extend((new.making || new.downloading || new.task_host.is_some()).then(|| owner.to_owned()));
-            self.held.insert(owner.to_owned(), new);
+            self.held.insert(owner.to_owned(), Box::new(new));
         }
     }
 
@@ -93,7 +94,7 @@ impl Reservations {
 
     /// Takes over the reservations of `other`, which has turned out to be about the same Proxmox cluster.
     pub(super) fn absorb(&mut self, other: &Self) {
-        other.held.iter().for_each(|(owner, reservation)| self.set_if_unknown(owner, reservation.clone()));
+        other.held.iter().for_each(|(owner, reservation)| self.set_if_unknown(owner, *reservation.clone()));
     }
 
     /// Takes away a machine's turn at copying disks, or its place in the queue for one. Says whether it had either.
@@ -107,7 +108,7 @@ impl Reservations {
 
     /// Marks a download that is planned, and not yet in the record.
     pub fn enter_download(&mut self, owner: &str) {
-        let reservation = self.held.get(owner).map(|held| Reservation { downloading: true, ..held.clone() });
+        let reservation = self.get(owner).map(|held| Reservation { downloading: true, ..held.clone() });
         self.set(owner, reservation);
     }
 
@@ -156,7 +157,7 @@ impl Reservations {
 
     /// Among these are all that are being made, or have a task.
     pub(crate) fn busy(&self) -> impl Iterator<Item = &Reservation> {
-        self.busy.iter().filter_map(|owner| self.held.get(owner))
+        self.busy.iter().filter_map(|owner| self.get(owner))
     }
 
     pub(crate) fn holds(&self, vmid: Vmid) -> bool {
@@ -169,10 +170,10 @@ impl Reservations {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Reservation> {
-        self.held.values()
+        self.held.values().map(Box::as_ref)
     }
 
     pub(crate) fn get(&self, owner: &str) -> Option<&Reservation> {
-        self.held.get(owner)
+        self.held.get(owner).map(Box::as_ref)
     }
 }

@@ -1,8 +1,11 @@
 //! The whole Proxmox cluster in one call. It lags by some 15 s, and omits what the token may not see.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, SeqAccess, Visitor},
+};
 
 use super::{
     Client, Error, ErrorKind, Host, Properties, Quorum, Request, Result, RunState, VmRef, Vmid, scalar,
@@ -125,6 +128,30 @@ struct Resource {
     maxdisk: Option<u64>,
 }
 
+/// Takes in the rows one at a time: a list of ten thousand would be larger than the inventory itself.
+struct Rows(Inventory);
+
+impl<'de> Deserialize<'de> for Rows {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_seq(Self(Inventory::default()))
+    }
+}
+
+impl<'de> Visitor<'de> for Rows {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of resources")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut rows: A) -> Result<Self, A::Error> {
+        while let Some(row) = rows.next_element()? {
+            self.0.add(row);
+        }
+        Ok(self)
+    }
+}
+
 impl Inventory {
     pub fn storage(&self, host: &Host, name: &str) -> Option<&StorageRow> {
         self.storages.iter().find(|storage| storage.host == *host && storage.name == name)
@@ -232,11 +259,7 @@ impl Client {
     }
 
     async fn read_inventory(&self) -> Result<Inventory> {
-        let mut inventory = Inventory::default();
-        for row in self.call::<Vec<Resource>>(Request::get("/cluster/resources")).await? {
-            inventory.add(row);
-        }
-        Ok(inventory)
+        self.call::<Rows>(Request::get("/cluster/resources")).await.map(|rows| rows.0)
     }
 
     /// The fingerprint of the cluster's own certificate authority. Every host has the same, and any token may read it.

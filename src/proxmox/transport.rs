@@ -2,7 +2,7 @@
 
 use std::{error::Error, iter, time::Duration};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Request, Response};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -78,7 +78,7 @@ impl Transport for Https {
 
 /// A reply's bytes, which hold their part of the budget until they are dropped.
 struct Body {
-    bytes: BytesMut,
+    bytes: Vec<u8>,
     part: Option<SemaphorePermit<'static>>,
 }
 
@@ -98,7 +98,7 @@ async fn collect(
     *response.extensions_mut() = reply.extensions().clone();
     // A reply that is larger than the budget, or does not tell its length, takes all of it.
     let length = reply.content_length().and_then(|length| u32::try_from(length).ok()).unwrap_or(u32::MAX);
-    let mut body = Body { bytes: BytesMut::new(), part: None };
+    let mut body = Body { bytes: Vec::new(), part: None };
     while let Some(chunk) = reply.chunk().await? {
         let size = body.bytes.len() + chunk.len();
         if size > MAX_REPLY_BYTES {
@@ -106,6 +106,11 @@ async fn collect(
         }
         if size > SMALL_REPLY_BYTES && body.part.is_none() {
             body.part = budget.acquire_many(length.min(BUDGET_BYTES)).await.ok();
+        }
+        // Growing by doubling would take up to three times the reply's size.
+        if let Some(whole) = Some(length as usize).filter(|whole| *whole <= MAX_REPLY_BYTES) {
+            let allowed = if body.part.is_some() { whole } else { whole.min(SMALL_REPLY_BYTES) };
+            body.bytes.reserve_exact(allowed.saturating_sub(body.bytes.len()));
         }
         body.bytes.extend_from_slice(&chunk);
     }

@@ -123,7 +123,7 @@ fn a_baked_template_is_cloned_and_is_baked_again_for_an_upgrade() {
         assert_eq!(machine["status"]["vm"]["pinnedBy"], json!(null));
 
         let again = async |flags: &str| capve(lab, &format!("up c --yes --timeout 1s {flags}")).await;
-        assert_ends(&again("").await?, 1, &["stay as they are", "baked already"]);
+        assert_ends(&again("--bake").await?, 1, &["stay as they are", "baked already"]);
         assert_ends(
             &again("--kubernetes-version v1.35.1").await?,
             1,

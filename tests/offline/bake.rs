@@ -37,7 +37,12 @@ async fn proxmox(version: Version, setup: &[&str], guest: Script) -> Proxmox {
 
 fn command(proxmox: &Proxmox, flags: &str) -> Command {
     let mut capve = Command::new(CAPVE);
-    capve.env_clear().arg("bake").args(flags.split_whitespace()).kill_on_drop(true);
+    capve
+        .env_clear()
+        .env("HOME", "/nonexistent")
+        .arg("bake")
+        .args(flags.split_whitespace())
+        .kill_on_drop(true);
     capve.env("PROXMOX_URL", proxmox.server.url()).env("PROXMOX_CA", proxmox.server.ca_pem());
     capve.env("PROXMOX_TOKEN", TOKEN_ID).env("PROXMOX_SECRET", TOKEN_SECRET);
     capve
@@ -173,13 +178,24 @@ async fn pruning_spares_what_is_in_use_and_what_is_not_ours() {
     proxmox.sim.host_off("pve2").unwrap();
     printed(&run("--prune --yes").await, 2, "prune when pve2 is back");
     proxmox.sim.host_on("pve2").unwrap();
-    management.contents.lock().refusal = Some(("pvemachinetemplates", 403));
-    printed(&run("--prune --yes").await, 2, "cannot tell which templates are named");
+    for status in [403, 404] {
+        management.contents.lock().refusal = Some(("pvemachinetemplates", status));
+        printed(&run("--prune --yes").await, 2, "cannot tell which templates are named");
+    }
+    let mistyped = command(&proxmox, "--prune --yes").env("KUBECONFIG", "missing").output().await.unwrap();
+    printed(&mistyped, 2, "or --vms-only");
     management.contents.lock().refusal = None;
     assert_eq!(made(&proxmox).len(), 4);
 
     printed(&run("--prune --yes").await, 0, &format!("Removed {unused}"));
     assert!(made(&proxmox).len() == 3 && proxmox.sim.vm(9000).is_some());
+    printed(&bake(&proxmox, "--prune --yes --vms-only").await, 0, &format!("Removed {named}"));
+}
+
+#[tokio::test]
+async fn a_token_that_could_not_clone_the_template_bakes_none() {
+    let proxmox = proxmox(Version::V9, &["--template", "9000"], sealing("0")).await;
+    printed(&bake(&proxmox, "").await, 2, "lacks VM.Clone on /vms");
 }
 
 #[tokio::test]

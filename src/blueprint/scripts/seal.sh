@@ -5,6 +5,11 @@ exec >/run/capve-seal.log 2>&1
 trap 'echo $? >/run/capve-sealed.new && mv /run/capve-sealed.new /run/capve-sealed' EXIT
 set -eu
 cloud-init status --wait || true
+# An upgrade that runs by itself would hold apt's lock, or be cut off by the shutdown.
+systemctl stop apt-daily.timer apt-daily-upgrade.timer || true
+while systemctl show --property ActiveState apt-daily.service apt-daily-upgrade.service | grep -q activating; do
+  sleep 1
+done
 
 # capve may yet read these, and they are links into what is removed.
 for file in result status; do

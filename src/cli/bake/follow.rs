@@ -19,6 +19,8 @@ use crate::{
 };
 
 pub(in crate::cli) const TIMEOUT: &str = "30m";
+const BY_HAND: &str =
+    "In Proxmox, remove the VM whose name starts with capve-bake-, and the ISO in its CD drive.";
 
 pub(in crate::cli) fn builder_address(address: IpNet, gateway: IpAddr) -> Result<StaticAddress, String> {
     if address.addr() == gateway || !address.contains(&gateway) {
@@ -77,10 +79,7 @@ fn tell(name: &str, Outcome { host, template, leftover }: &Outcome) {
         Err(Failure::Cancelled) => {}
     }
     if let Some(why) = leftover {
-        say(format_args!(
-            "capve: cannot clean up on {host}; `capve orphans` lists what is left. {}",
-            why.message()
-        ));
+        say(format_args!("capve: cannot clean up on {host}: {}\n{BY_HAND}", why.message()));
     }
 }
 
@@ -95,7 +94,7 @@ fn cancel_on_signal() -> Result<CancellationToken, Stop> {
             if trigger.is_cancelled() {
                 std::process::exit(INTERRUPTED.into());
             }
-            say("\nRemoving what the bake has made. Another Ctrl-C leaves it, for `capve orphans` to find.");
+            say("\nRemoving what the bake has made. Another Ctrl-C leaves that to you.");
             trigger.cancel();
         }
     });

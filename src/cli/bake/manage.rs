@@ -1,8 +1,9 @@
 //! `capve bake --list` and `--prune`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
 use comfy_table::{Table, presets::NOTHING};
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::follow::hosts;
@@ -11,9 +12,9 @@ use crate::{
     cli::{
         Output,
         ask::{Ask, Stop, say},
-        management::{Error, Management},
+        management::{self, Error, Management},
         print,
-        store::{Store, name_of},
+        store::Store,
     },
     proxmox::{Client, Credentials},
     vm::spec::source::Selector,
@@ -21,9 +22,10 @@ use crate::{
 
 const API_VERSION: &str = "infrastructure.cluster.x-k8s.io/v1alpha1";
 /// The kinds that may name a template, and where.
-const SOURCES: [(&str, &str); 5] = [
+const SOURCES: [(&str, &str); 6] = [
     ("PveMachineTemplate", "/spec/template/spec/source/template"),
     ("PveMachinePool", "/spec/template/source/template"),
+    ("PveMachinePoolTemplate", "/spec/template/spec/template/source/template"),
     ("PveMachine", "/spec/source/template"),
     ("PveCluster", "/spec/loadBalancer/machine/source/template"),
     ("PveClusterTemplate", "/spec/template/spec/loadBalancer/machine/source/template"),
@@ -33,11 +35,11 @@ const NAMED: usize = 2;
 
 pub(super) async fn list(
     credentials: Credentials,
-    kubeconfig: Option<PathBuf>,
+    management: Option<&Management>,
     output: Output,
 ) -> Result<ExitCode, Stop> {
     let mut catalog = Catalog::read(&Client::connect(credentials)?).await?;
-    if let Err(error) = add_objects(&mut catalog, kubeconfig).await {
+    if let Err(error) = add_objects(&mut catalog, management).await {
         say(format_args!("Only VMs are counted as users, since {error}."));
     }
     if !catalog.offline_hosts.is_empty() {
@@ -52,11 +54,11 @@ pub(super) async fn list(
 
 pub(super) async fn prune(
     credentials: Credentials,
-    kubeconfig: Option<PathBuf>,
+    management: Option<&Management>,
     ask: Ask,
 ) -> Result<ExitCode, Stop> {
     let client = Client::connect(credentials)?;
-    let shown = unused(&client, kubeconfig.clone()).await?;
+    let shown = unused(&client, management).await?;
     if shown.is_empty() {
         say("No baked template is unused.");
         return Ok(ExitCode::SUCCESS);
@@ -66,7 +68,7 @@ pub(super) async fn prune(
         return Err(Stop::Interrupted);
     }
     // A cluster may have been made while the question stood.
-    let still_unused = if ask.is_interactive() { unused(&client, kubeconfig).await? } else { shown.clone() };
+    let still_unused = if ask.is_interactive() { unused(&client, management).await? } else { shown.clone() };
     let mut code = ExitCode::SUCCESS;
     for Template { at, name, .. } in
         still_unused.iter().filter(|it| shown.iter().any(|other| other.at == it.at))
@@ -83,7 +85,7 @@ pub(super) async fn prune(
 }
 
 /// Fails wherever a user may have been missed.
-async fn unused(client: &Client, kubeconfig: Option<PathBuf>) -> Result<Vec<Template>, Stop> {
+async fn unused(client: &Client, management: Option<&Management>) -> Result<Vec<Template>, Stop> {
     let mut catalog = Catalog::read(client).await?;
     if !catalog.offline_hosts.is_empty() {
         let offline = hosts(&catalog.offline_hosts);
@@ -91,34 +93,30 @@ async fn unused(client: &Client, kubeconfig: Option<PathBuf>) -> Result<Vec<Temp
             format!("VMs on an offline host may use any template: prune when {offline} is back").into()
         );
     }
-    let is_named = kubeconfig.is_some();
-    match add_objects(&mut catalog, kubeconfig).await {
-        Err(Error::NoKubeconfig(_)) if !is_named => {
-            say("There is no kubeconfig, so only VMs are counted as users.")
-        }
-        Err(error) => {
-            let mend = "To go by the VMs alone, run this with KUBECONFIG=/dev/null";
-            return Err(format!("cannot tell which templates are named by objects: {error}. {mend}").into());
-        }
-        Ok(()) => {}
-    }
+    add_objects(&mut catalog, management).await.map_err(|error| {
+        let mend = "Give the --kubeconfig of the cluster that runs capve, or --vms-only";
+        format!("cannot tell which templates are named by objects: {error}. {mend}")
+    })?;
     catalog.templates.retain(|template| template.used_by.is_empty());
     Ok(catalog.templates)
 }
 
 /// Adds to each template's users the objects that name it. A group that is scaled to zero has no VM to show for it.
-async fn add_objects(catalog: &mut Catalog, kubeconfig: Option<PathBuf>) -> Result<(), Error> {
-    let store = Store::new(Management::at(kubeconfig).connect().await?).within(None);
+async fn add_objects(catalog: &mut Catalog, management: Option<&Management>) -> Result<(), Error> {
+    let Some(management) = management else { return Ok(()) };
+    let store = Store::new(management.connect().await?).within(None);
     for (kind, pointer) in SOURCES {
-        for object in store.list((API_VERSION, kind), "").await? {
-            let selector = object.pointer(pointer).and_then(|it| serde_json::from_value(it.clone()).ok());
+        // A cluster that lacks our kinds is the wrong one, so that is an error too.
+        for object in management::ask(store.api((API_VERSION, kind)).list(&Default::default())).await? {
+            let selector =
+                object.data.pointer(pointer).and_then(|it| serde_json::from_value(it.clone()).ok());
             let Some(selector) = selector.and_then(|selector| Selector::new(&selector).ok()) else {
                 continue;
             };
-            let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
+            let namespace = object.namespace().unwrap_or_default();
             for template in catalog.templates.iter_mut().filter(|template| template.is_selected_by(&selector))
             {
-                template.used_by.push(format!("{kind} {namespace}/{}", name_of(&object)));
+                template.used_by.push(format!("{kind} {namespace}/{}", object.name_any()));
             }
         }
     }

@@ -11,6 +11,7 @@ use super::{
     Output, access,
     ask::{Ask, Stop, say},
     downloads::DownloadFlags,
+    management::Management,
     survey::Survey,
     values::{self, Version, trimmed},
 };
@@ -47,6 +48,9 @@ pub struct Args {
     /// The management cluster whose objects --list and --prune look at [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// Look at no management cluster: only VMs count as users
+    #[arg(long, conflicts_with = "kubeconfig")]
+    vms_only: bool,
     /// Ask nothing
     #[arg(short, long)]
     yes: bool,
@@ -111,9 +115,10 @@ impl Args {
                 Some(credentials) => credentials,
                 None => self.login.log_in(ask).await?.credentials().clone(),
             };
+            let management = Management::if_any(self.kubeconfig.clone()).filter(|_| !self.vms_only);
             match (self.list, self.prune) {
-                (true, _) => manage::list(credentials, self.kubeconfig.clone(), self.output).await,
-                (_, true) => manage::prune(credentials, self.kubeconfig.clone(), ask).await,
+                (true, _) => manage::list(credentials, management.as_ref(), self.output).await,
+                (_, true) => manage::prune(credentials, management.as_ref(), ask).await,
                 _ => self.bake(credentials).await,
             }
         };

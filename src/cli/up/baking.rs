@@ -60,6 +60,7 @@ impl BakeFlags {
 pub(super) async fn plan(
     cluster: &mut Blueprint,
     old: Option<&Blueprint>,
+    flags: &BakeFlags,
     access: &Access,
 ) -> Result<Option<Plan>, Stop> {
     let name = cluster.baked_name();
@@ -75,7 +76,8 @@ pub(super) async fn plan(
     if let Some(baked) = cluster.baked.as_mut().filter(|_| !is_settled) {
         baked.clone = plan.clone;
     }
-    Ok(Some(plan))
+    // Scaling in an outage must not wait for a copy to be baked in place of the lost host's.
+    Ok((flags.bake || !is_settled || plan.existing.is_empty()).then_some(plan))
 }
 
 /// Bakes with the cluster's own token, and says whether machines can now be made.

@@ -51,7 +51,13 @@ impl Args {
             None => Survey::default(),
         };
         let mut new = self.recipe(store, namespace, old.as_ref(), &survey, ask).await?;
-        let bake = baking::plan(&mut new.blueprint, old.as_ref().map(|old| &old.blueprint), access).await?;
+        let bake = baking::plan(
+            &mut new.blueprint,
+            old.as_ref().map(|old| &old.blueprint),
+            &self.flags.bake,
+            access,
+        )
+        .await?;
         let differences = match old.clone().zip(store) {
             Some((old, store)) => cluster::with_live_counts(store, old, &self.flags).await?.differences(&new),
             None => {

@@ -57,6 +57,15 @@ struct Findings {
 }
 
 pub async fn reconcile(cached: &PveMachine, context: &Context) -> Result<Next> {
+    let next = look_after(cached, context).await;
+    // If the object has gone meanwhile, this pass has left state in memory that no one else drops.
+    if beside(&context.caches.pve_machines, cached, &cached.name_any()).is_none() {
+        context.forget_machine(&key(cached));
+    }
+    next
+}
+
+async fn look_after(cached: &PveMachine, context: &Context) -> Result<Next> {
     let Some(mut machine) = context.api::<PveMachine>(cached).get_opt(&cached.name_any()).await? else {
         return Ok(None);
     };
@@ -64,10 +73,6 @@ pub async fn reconcile(cached: &PveMachine, context: &Context) -> Result<Next> {
     let ending = in_time(work(context, &mut machine, &mut findings)).await;
     if is_held_up(&ending) {
         context.datacenters().stand_aside(&key(&machine));
-    }
-    // If the object was deleted before it had our finalizer, this pass has left state in memory that no one else drops.
-    if beside(&context.caches.pve_machines, cached, &cached.name_any()).is_none() {
-        context.forget_machine(&key(cached));
     }
     // A machine that gets no further than this looks out for no one's Node.
     if findings.node.is_none() {

@@ -54,7 +54,7 @@ pub struct Context {
     pub(crate) events: Events,
     pub(crate) probe_port: PortProbe,
     /// By machine. A pass takes its machine's out, and puts it back.
-    pub(crate) poll_states: Mutex<HashMap<String, PollState>>,
+    pub(crate) poll_states: Mutex<HashMap<String, Box<PollState>>>,
     /// The health of each PveCluster's load balancer, which is taken out and put back likewise.
     pub(crate) load_balancers: Mutex<HashMap<String, Health>>,
     pub(crate) node_search: NodeSearch,

@@ -3,7 +3,10 @@
 //! Of a cluster's waiting machines one is the lookout. It lists the Nodes now and then, and wakes the others whose
 //! Node it has seen.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use futures::TryStreamExt;
 use jiff::Timestamp;
@@ -29,8 +32,32 @@ const FAILURE_TTL: Duration = Duration::from_secs(15);
 pub struct NodeSearch {
     /// The last list of each workload cluster's Nodes.
     lists: Mutex<HashMap<String, NodeList>>,
-    /// By machine.
-    waiters: Mutex<HashMap<String, Waiter>>,
+    waiters: Mutex<Waiters>,
+}
+
+#[derive(Default)]
+struct Waiters {
+    by_machine: HashMap<String, Waiter>,
+    /// Each cluster's, by their boot. The last is the lookout, since it looks most often.
+    by_cluster: HashMap<String, BTreeSet<(Timestamp, String)>>,
+}
+
+impl Waiters {
+    fn lookout(&self, cluster: &str) -> Option<&str> {
+        Some(&self.by_cluster.get(cluster)?.last()?.1)
+    }
+
+    /// Gives the machine's cluster, if the machine was its lookout.
+    fn remove(&mut self, machine: &str) -> Option<String> {
+        let Waiter { cluster, booted_at, .. } = self.by_machine.remove(machine)?;
+        let was_lookout = self.lookout(&cluster) == Some(machine);
+        let line = self.by_cluster.get_mut(&cluster)?;
+        line.remove(&(booted_at, machine.to_owned()));
+        if line.is_empty() {
+            self.by_cluster.remove(&cluster);
+        }
+        was_lookout.then_some(cluster)
+    }
 }
 
 /// A machine whose VM runs, and has no Node.
@@ -62,16 +89,17 @@ impl NodeSearch {
     /// Notes that `machine` waits, and says whether it is its cluster's lookout.
     pub fn wait(&self, machine: &str, waiter: Waiter) -> bool {
         let (mut waiters, cluster) = (self.waiters.lock(), waiter.cluster.clone());
-        waiters.insert(machine.to_owned(), waiter);
-        lookout(&waiters, &cluster) == Some(machine)
+        waiters.remove(machine);
+        waiters.by_cluster.entry(cluster.clone()).or_default().insert((waiter.booted_at, machine.to_owned()));
+        waiters.by_machine.insert(machine.to_owned(), waiter);
+        waiters.lookout(&cluster) == Some(machine)
     }
 
     /// If `machine` was the lookout, this gives the next one, which must be woken.
     pub fn stop_waiting(&self, machine: &str) -> Option<String> {
         let mut waiters = self.waiters.lock();
-        let was_lookout = lookout(&waiters, &waiters.get(machine)?.cluster) == Some(machine);
-        let Waiter { cluster, .. } = waiters.remove(machine)?;
-        lookout(&waiters, &cluster).filter(|_| was_lookout).map(str::to_owned)
+        let cluster = waiters.remove(machine)?;
+        waiters.lookout(&cluster).map(str::to_owned)
     }
 
     /// Lists the Nodes of `cluster` again, unless the last list still serves. Gives the waiting machines whose Node
@@ -91,8 +119,14 @@ impl NodeSearch {
         let seen: Vec<_> = nodes::list(&api).map_ok(|node| Seen::of(&node)).try_collect().await?;
         let (ttl, nodes) = (LIST_TTL + TTL_PER_NODE * seen.len() as u32, candidates(seen));
         let is_found = |waiter: &Waiter| waiter.cluster == name && nodes.contains_key(&waiter.uuid);
-        let found =
-            self.waiters.lock().iter().filter(|(_, it)| is_found(it)).map(|(key, _)| key.clone()).collect();
+        let found = self
+            .waiters
+            .lock()
+            .by_machine
+            .iter()
+            .filter(|(_, it)| is_found(it))
+            .map(|(key, _)| key.clone())
+            .collect();
         self.lists
             .lock()
             .insert(name, NodeList { read_at: now, ttl, unidentified: Some(Unidentified { api, nodes }) });
@@ -116,12 +150,6 @@ impl NodeSearch {
         let unidentified = lists.get_mut(cluster)?.unidentified.as_mut()?;
         Some((unidentified.api.clone(), unidentified.nodes.remove(&uuid)?))
     }
-}
-
-/// The machine that booted last, since it looks most often.
-fn lookout<'a>(waiters: &'a HashMap<String, Waiter>, cluster: &str) -> Option<&'a str> {
-    let own = waiters.iter().filter(|(_, waiter)| waiter.cluster == cluster);
-    own.max_by_key(|(machine, waiter)| (waiter.booted_at, *machine)).map(|(machine, _)| machine.as_str())
 }
 
 /// What is kept of a Node while the rest of the list is read.
