@@ -15,6 +15,7 @@ mod registry;
 mod reservations;
 mod seed_users;
 mod snapshot;
+mod tally;
 
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ pub use self::{
 pub(crate) use self::{
     facts::{Bridges, StorageFacts},
     seed_users::SeedSearch,
+    tally::Tally,
 };
 use crate::proxmox::Client;
 

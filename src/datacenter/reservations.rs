@@ -1,13 +1,17 @@
 //! What our machines hold of one Proxmox cluster. The inventory lags, and does not show a VM that is still being
 //! made, so placement counts these as well.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ptr,
+    sync::{Arc, Weak},
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Seen, queue::CopyQueue};
-use crate::proxmox::{Host, VmRef, Vmid, Volid};
+use super::{Seen, Snapshot, Tally, queue::CopyQueue};
+use crate::proxmox::{Host, Inventory, VmRef, Vmid, Volid};
 
 /// Reservations by machine. They are derived from the records, and so are rebuilt after a restart.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +22,8 @@ pub struct Reservations {
     busy: BTreeSet<String>,
     /// How many of them have each VMID. A stale record may name one that another machine has by now.
     vmids: BTreeMap<Vmid, usize>,
+    /// Their tally with one inventory, kept current so that placing a VM need not count them all.
+    tally: Option<(Weak<Snapshot>, Tally)>,
     queue: CopyQueue,
     /// A task has been seen running, so this Proxmox is not one whose tasks are over when their call returns.
     pub(crate) has_slow_tasks: bool,
@@ -71,6 +77,12 @@ impl Reservations {
         }
         if self.get(owner) == reservation.as_ref() {
             return;
+        }
+        if let Some((snapshot, tally)) = &mut self.tally
+            && let Some(snapshot) = snapshot.upgrade()
+        {
+            self.held.get(owner).inspect(|old| tally.count(&snapshot.inventory, old, u64::saturating_sub));
+            reservation.iter().for_each(|new| tally.count(&snapshot.inventory, new, u64::saturating_add));
         }
         self.busy.remove(owner);
         if let Some(old) = self.held.remove(owner) {
@@ -158,6 +170,18 @@ impl Reservations {
     /// Among these are all that are being made, or have a task.
     pub(crate) fn busy(&self) -> impl Iterator<Item = &Reservation> {
         self.busy.iter().filter_map(|owner| self.get(owner))
+    }
+
+    /// The tally with `inventory`, if that is the one being kept.
+    pub(crate) fn tally(&self, inventory: &Inventory) -> Option<&Tally> {
+        let (snapshot, tally) = self.tally.as_ref()?;
+        ptr::eq(&snapshot.upgrade()?.inventory, inventory).then_some(tally)
+    }
+
+    pub(crate) fn keep_tally(&mut self, snapshot: &Arc<Snapshot>) {
+        if self.tally(&snapshot.inventory).is_none() {
+            self.tally = Some((Arc::downgrade(snapshot), Tally::of(&snapshot.inventory, self.iter())));
+        }
     }
 
     pub(crate) fn holds(&self, vmid: Vmid) -> bool {

@@ -112,6 +112,9 @@ impl Pass<'_> {
         let mut reservations = self.datacenter.reservations();
         let was_making = reservations.is_making(&self.record.owner);
         reservations.set(&self.record.owner, self.record.reservation());
+        if let (Goal::Exist(..), None, Some(snapshot)) = (self.goal, &self.record.vm, &observed.inventory) {
+            reservations.keep_tally(snapshot);
+        }
         let planner = Planner {
             goal: self.goal,
             record: self.record,

@@ -10,6 +10,7 @@ pub(crate) mod storage;
 mod tests;
 
 use std::{
+    borrow::Cow,
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
 };
@@ -21,7 +22,7 @@ use super::{Desired, record::Origin};
 pub use crate::datacenter::Devices;
 use crate::{
     api::{Reason, State, units::show_size},
-    datacenter::{Bridges, Reservations, Share, StorageFacts, Vm},
+    datacenter::{Bridges, Reservations, Share, StorageFacts, Tally, Vm},
     proxmox::{Host, HostRow, Inventory, Properties, VmConfig, Vmid},
 };
 
@@ -95,7 +96,7 @@ pub(crate) fn try_host(desired: &Desired, resources: Resources<'_>, host: &Host)
 fn best<T>(
     desired: &Desired,
     inventory: &Inventory,
-    loads: &BTreeMap<&Host, Load>,
+    loads: &BTreeMap<Host, Load>,
     failed: &[Host],
     fit: impl Fn(&Host, &Load) -> Result<Fit<T>, State>,
 ) -> Result<T, State> {
@@ -131,26 +132,16 @@ fn best<T>(
 }
 
 /// What each host carries, apart from the VM `moving`.
-fn loads<'a>(desired: &Desired, resources: Resources<'a>, moving: Option<Vmid>) -> BTreeMap<&'a Host, Load> {
-    let mut loads = BTreeMap::<_, Load>::new();
-    for vm in resources.inventory.vms.values().filter(|vm| vm.running == Some(true)) {
-        loads.entry(&vm.at.host).or_default().memory += vm.memory;
-    }
-    for reservation in
-        resources.reservations.iter().filter(|held| held.active && Some(held.at.vmid) != moving)
-    {
-        let host = reservation.migrating_to.as_ref().unwrap_or(&reservation.at.host);
-        let load = loads.entry(host).or_default();
-        load.siblings += usize::from(reservation.share.group == desired.identity.group);
-        let row = resources.inventory.vms.get(&reservation.at.vmid).filter(|vm| vm.running == Some(true));
-        if row.is_none_or(|vm| vm.at.host != *host) {
-            load.memory += reservation.share.memory;
-        }
-        if row.is_none() {
-            load.incoming_disk += reservation.share.disk;
-        }
-    }
-    loads
+fn loads(desired: &Desired, resources: Resources<'_>, moving: Option<Vmid>) -> BTreeMap<Host, Load> {
+    let Resources { inventory, reservations, .. } = resources;
+    let count =
+        || Cow::Owned(Tally::of(inventory, reservations.iter().filter(|held| Some(held.at.vmid) != moving)));
+    let tally = reservations.tally(inventory).filter(|_| moving.is_none()).map_or_else(count, Cow::Borrowed);
+    let hosts = tally.0.iter().map(|(host, tally)| {
+        let siblings = tally.groups.get(&desired.identity.group).map_or(0, |count| *count as usize);
+        (host.clone(), Load { memory: tally.memory, incoming_disk: tally.incoming_disk, siblings })
+    });
+    hosts.collect()
 }
 
 /// Whether the host takes any VM at all now.
