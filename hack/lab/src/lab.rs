@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::plane::PROVIDER_NAMESPACE;
+use crate::plane::{PROVIDER_ACCOUNT, PROVIDER_NAMESPACE};
 use crate::sandbox::{command, output};
 use crate::{Controller, Kube, Object, Plane, Proxmox, eventually};
 
@@ -60,6 +60,12 @@ impl Lab {
         let system = self.in_namespace(PROVIDER_NAMESPACE);
         let deployment = system.wait("Deployment", "capve-manager", "to be installed", |_| true).await?;
         eventually("its account", async || self.plane.provider_kubeconfig().await).await?;
+        // A kubelet takes seconds to start a pod, which is time enough for the account's roles to take effect.
+        let account = format!("--as=system:serviceaccount:{PROVIDER_NAMESPACE}:{PROVIDER_ACCOUNT}");
+        for resource in ["leases", "pvemachines"] {
+            let may_get = ["auth", "can-i", "get", resource, "--namespace", PROVIDER_NAMESPACE, &account];
+            eventually("its roles", async || self.kubectl(&may_get).await).await?;
+        }
         let arguments =
             deployment.items("/spec/template/spec/containers/0/args").iter().filter_map(Value::as_str);
         // The lab gives each controller ports of its own.

@@ -15,7 +15,7 @@ use crate::sandbox::{command, repository};
 use crate::{Kube, Object, capi, eventually};
 
 pub(crate) const PROVIDER_NAMESPACE: &str = "capve-system";
-const PROVIDER_ACCOUNT: &str = "capve-manager";
+pub(crate) const PROVIDER_ACCOUNT: &str = "capve-manager";
 
 pub struct Plane {
     managers: Option<capi::Managers>,
