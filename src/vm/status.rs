@@ -188,7 +188,8 @@ impl Situation<'_> {
         let at = &attempt.at;
         let mut state = match boot.seen.presence {
             Presence::Running => {
-                let lock = boot.seen.lock.as_ref().map(|lock| format!("{at} is locked ({lock})"));
+                let lock = boot.seen.lock.as_ref();
+                let lock = lock.map(|lock| format!("{at} is locked ({lock}). {}", unlocking(at)));
                 let remark = self.secrets_left().or(waiting.map(|state| state.to_string())).or(lock);
                 let remarks: Vec<_> = remark.into_iter().chain(self.remarks(attempt, boot)).collect();
                 return State::new(Reason::VMRunning, remarks.join("; "));
