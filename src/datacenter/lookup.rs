@@ -42,7 +42,13 @@ impl Datacenter {
             ErrorKind::HostUnreachable => Sighting::HostDown(at.host.clone()),
             _ => Sighting::Hidden(miss),
         };
-        if self.client.is_free(at.vmid).await? {
+        let mut is_free = self.client.is_free(at.vmid).await?;
+        // The host that answered may be the one that is cut off, and know nothing of the VMs made since.
+        if is_free && miss.kind == ErrorKind::HostUnreachable {
+            self.client.confirm_quorum().await?;
+            is_free = self.client.is_free(at.vmid).await?;
+        }
+        if is_free {
             return Ok(Sighting::Free);
         }
         // A VM that has left its host is looked for at once. One on a dead host is in no hurry, and may be one of many.

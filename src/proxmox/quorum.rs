@@ -190,6 +190,12 @@ impl Client {
         self.first_to_take(urls, |url| async move { self.admit(url, None).await.map(Ok) }).await
     }
 
+    /// Like `require_quorum`, but asks anew: behind a reverse proxy, another host may answer from one call to the next.
+    pub(crate) async fn confirm_quorum(&self) -> Result<()> {
+        self.forget_standing(self.shared.urls.preferred());
+        self.require_quorum().await
+    }
+
     /// The quorum as it is now, or `Unknown` if there is no reason to doubt it: every host is online, and no call has
     /// been refused for the lack of it.
     pub(super) async fn quorum_if_in_doubt(&self, is_any_host_offline: bool) -> Result<Quorum> {
