@@ -39,6 +39,8 @@ pub struct Referee {
     pub spared: BTreeSet<String>,
     /// When each host was last seen off, or cut off.
     last_lost: BTreeMap<String, Instant>,
+    /// When each VMID was last seen on such a host.
+    last_marooned: BTreeMap<u32, Instant>,
     changes_seen: usize,
 }
 
@@ -66,7 +68,8 @@ impl Referee {
             .map(|vm| (vm.vmid, vm.exists))
     }
 
-    pub fn see_request(&mut self, sim: &Sim, sent: &Sent, body: &[u8]) {
+    /// A command to a guest is judged as it leaves: unlike a change to a VM, a lost one is not waited for.
+    pub fn see_departure(&mut self, sim: &Sim, sent: &Sent) {
         self.see_proxmox(sim);
         let guest = sent
             .path
@@ -75,6 +78,10 @@ impl Referee {
         if let Some(vm) = guest.filter(|vm| !self.made.contains_key(&vm.incarnation)) {
             self.object(format!("no bystander is changed: a command went to the guest of VM {}", vm.vmid));
         }
+    }
+
+    pub fn see_request(&mut self, sim: &Sim, sent: &Sent, body: &[u8]) {
+        self.see_proxmox(sim);
         if let Some((_, volume)) = sent.path.split_once("/content/") {
             // A copy that a person makes between our look and this call cannot be known of.
             let file = volume.rsplit("%2F").next().unwrap_or_default();
@@ -94,7 +101,11 @@ impl Referee {
     }
 
     pub fn see_proxmox(&mut self, sim: &Sim) {
-        self.last_lost.extend(sim.lost_hosts().into_iter().map(|host| (host, Instant::now())));
+        for host in sim.lost_hosts() {
+            let marooned = sim.vms().into_iter().filter(|vm| vm.host == host);
+            self.last_marooned.extend(marooned.map(|vm| (vm.vmid, Instant::now())));
+            self.last_lost.insert(host, Instant::now());
+        }
         let changes = sim.history_since(self.changes_seen);
         self.changes_seen += changes.len();
         for change in &changes {
@@ -231,13 +242,15 @@ impl Referee {
         made.for_each(|vm| vm.is_history = true);
     }
 
-    /// The requests that let a VM go can be held up for minutes, in which its host may have come back.
+    /// The requests that let a VM go can be held up for minutes, in which its host may come back, or a person move it.
     fn see_stranding(&mut self, sim: &Sim, machine: &str) {
-        let host = self.vm_of(machine).and_then(|vmid| sim.vm(vmid)).map(|vm| vm.host);
+        let vmid = self.vm_of(machine);
+        let host = vmid.and_then(|vmid| sim.vm(vmid)).map(|vm| vm.host);
+        let marooned = vmid.and_then(|vmid| self.last_marooned.get(&vmid));
         let was_lost = |(lost, at): (&String, &Instant)| {
             host.as_ref().is_none_or(|host| host == lost) && at.elapsed() < mins(5)
         };
-        if !self.last_lost.iter().any(was_lost) {
+        if !self.last_lost.iter().any(was_lost) && marooned.is_none_or(|at| at.elapsed() >= mins(5)) {
             self.object(format!("only a VM on a lost host is let go: {machine}'s is on {host:?}"));
         }
     }

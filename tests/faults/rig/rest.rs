@@ -84,6 +84,7 @@ impl Rig {
                 () if key.is::<PveMachine>() && !self.vm(&key.id).is_some_and(|vm| vm.running) => {
                     "has no running VM"
                 }
+                () if key.is::<PveMachine>() && self.lags_behind(&key.id) => "has not seen its VM move",
                 () if key.is::<PveMachine>() && self.has_litter(&key.id) => "has seeds to delete",
                 () if key.is::<MachinePool>() && !pools::is_complete(kube, &object) => {
                     "has the wrong members"
@@ -115,6 +116,11 @@ impl Rig {
         machine["spec"]["highAvailability"] == true
             && !self.vm(&machine.id()).is_some_and(is_managed)
             && !machine.condition("VMProvisioned")["message"].text().contains("HA could not recover")
+    }
+
+    fn lags_behind(&self, machine: &str) -> bool {
+        let recorded = self.record(machine).and_then(|record| record.vm);
+        recorded.zip(self.vm(machine)).is_some_and(|(recorded, vm)| recorded.at.host.to_string() != vm.host)
     }
 
     fn is_spared(&self, volid: &str) -> bool {

@@ -160,6 +160,9 @@ fn arrive(rig: Rig, sent: Sent, request: Request<Bytes>) -> impl Future<Output =
     // Asking a load balancer how it does takes a POST, and changes nothing.
     let is_probe =
         sent.path.ends_with("/agent/exec") && !String::from_utf8_lossy(request.body()).contains("apply");
+    if sent.is_write() && sent.path.contains("/agent/") {
+        rig.referee.lock().see_departure(&rig.sim, &sent);
+    }
     async move {
         let response = match sent.side {
             Side::Kubernetes => {

@@ -104,10 +104,18 @@ fn quick_sweep() {
     }
 }
 
-/// A pool's member that its caches never showed, a late write to a firewall, a lock that is lifted late, and HA's error state.
 #[test]
 fn schedules_with_rare_coincidences() {
-    for seed in [7046, 7795, 16617, 17363] {
+    let seeds = [
+        579,   // A host that is cut off calls a VMID free.
+        6448,  // A migration fails and leaves its lock,
+        19784, // and does so after its task's name was lost.
+        7046,  // A pool's member that its caches never showed.
+        7795,  // A late write to a firewall.
+        16617, // A lock that is lifted late.
+        17363, // HA's error state.
+    ];
+    for seed in seeds {
         schedule(seed, |_| ()).unwrap_or_else(|why| panic!("seed {seed}: {why}"));
     }
 }
