@@ -71,6 +71,9 @@ impl Rig {
             let lacks = match () {
                 () if object.is_deleting() => "is not gone",
                 () if has_ready && !object.is_ready() => "is not ready",
+                () if object.condition("ProxmoxAvailable")["reason"] == "ProxmoxUnreachable" => {
+                    "has not reached Proxmox again"
+                }
                 () if key.is::<PveCluster>() && object["metadata"].to_string().contains(STRANDED) => {
                     "has a stranded VM"
                 }
