@@ -34,11 +34,15 @@ impl Stranded {
         Self { record: Record { vm, failures: None, replace_at: None, ..record.clone() }, claims, since }
     }
 
+    /// The names of the cluster's annotations for stranded VMs.
+    pub fn keys_of(cluster: &PveCluster) -> Vec<&String> {
+        cluster.annotations().keys().filter(|key| key.starts_with(STRANDED_ANNOTATION_PREFIX)).collect()
+    }
+
     /// The cluster's stranded VMs. An annotation that cannot be used gives its key and what is wrong with it.
     pub fn all_of(cluster: &PveCluster) -> impl Iterator<Item = Result<Self, String>> {
-        let ours =
-            cluster.annotations().iter().filter(|(key, _)| key.starts_with(STRANDED_ANNOTATION_PREFIX));
-        ours.map(|(key, text)| {
+        Self::keys_of(cluster).into_iter().map(|key| {
+            let text = &cluster.annotations()[key];
             let stranded = Self::decode(text, &cluster.namespace().unwrap_or_default()).filter(|it| it.key() == *key);
             stranded.ok_or_else(|| format!("the annotation {key} is damaged or another namespace's: remove it, and see `capve orphans`"))
         })

@@ -25,6 +25,10 @@ async fn addresses(lab: &Lab) -> Result<Vec<String>> {
     Ok(all)
 }
 
+fn lists(ours: &Object, vm: &VmView) -> bool {
+    ours["status"]["strandedVMs"][0]["id"] == vm.vmid
+}
+
 /// Kills the host of a cluster's worker, and waits until its health check has had it replaced.
 async fn lose_a_worker(lab: &Lab) -> Result<VmView> {
     let draft = lab.template("c").flavor("vm-template").workers(1).generate().await?;
@@ -54,15 +58,14 @@ async fn lose_a_worker(lab: &Lab) -> Result<VmView> {
     lab.workload().patch_status("Node", worker, json!({ "conditions": [silent] })).await?;
     lab.wait_gone("Machine", worker).await?;
     lab.wait_running(2).await?;
+    lab.wait("PveCluster", "c", "to list the VM", |ours| lists(ours, &vm)).await?;
     assert_eq!(addresses(lab).await?, ["192.0.2.60", "192.0.2.61"]);
     Ok(vm)
 }
 
 async fn host_comes_back(lab: &Lab, vm: &VmView) -> Result<()> {
-    let lists_it = |ours: &Object| ours["status"]["strandedVMs"][0]["id"] == vm.vmid;
-    lab.wait("PveCluster", "c", "to list the VM", lists_it).await?;
     lab.pve.host_on(&vm.host)?;
-    lab.wait("PveCluster", "c", "to forget the VM", |ours| !lists_it(ours)).await?;
+    lab.wait("PveCluster", "c", "to forget the VM", |ours| !lists(ours, vm)).await?;
     assert_eq!(lab.pve.vm(vm.vmid), None);
     eventually("its address to be free", async || {
         ensure!(addresses(lab).await? == ["192.0.2.61"], "it is not");
@@ -94,6 +97,7 @@ fn worker_on_a_dead_host_is_replaced_and_its_vm_goes_after_a_move_on_proxmox_9()
             .await?;
         assert_eq!(addresses(&there).await?, ["192.0.2.60", "192.0.2.61"]);
         let _ipam = there.serve_addresses(vec![pool()]);
+        there.wait("PveCluster", "c", "to list the VM again", |ours| lists(ours, &vm)).await?;
         host_comes_back(&there, &vm).await?;
         there.delete_clusters().await?;
         there.ensure_well_behaved()

@@ -18,6 +18,7 @@ use crate::{
         template,
     },
     load_balancer::machine::is_load_balancer,
+    vm::stranded::Stranded,
 };
 
 pub fn pve_machine(context: &Context, change: Change<'_, PveMachine>) -> Vec<Wake> {
@@ -45,10 +46,14 @@ fn cluster_of_machine(context: &Context, change: &Change<'_, PveMachine>) -> Opt
 }
 
 pub fn pve_cluster(context: &Context, change: Change<'_, PveCluster>) -> Vec<Wake> {
-    let Some(cluster) = change.of(|cluster| (intent(cluster), &cluster.spec)) else { return Vec::new() };
-    let machines =
-        capi::cluster_name(cluster).map(|name| machines_of(context, cluster, name)).unwrap_or_default();
-    [Wake::Cluster(ObjectRef::from_obj(cluster))].into_iter().chain(machines).collect()
+    let edited = change.of(|cluster| (intent(cluster), &cluster.spec));
+    let machines = edited.and_then(|it| Some(machines_of(context, it, capi::cluster_name(it)?)));
+    // A machine's pass hands its stranded VM over, and the cluster's pass lists it.
+    let own = edited.or_else(|| change.of(Stranded::keys_of));
+    own.map(|it| Wake::Cluster(ObjectRef::from_obj(it)))
+        .into_iter()
+        .chain(machines.unwrap_or_default())
+        .collect()
 }
 
 pub fn cluster(context: &Context, change: Change<'_, Cluster>) -> Vec<Wake> {

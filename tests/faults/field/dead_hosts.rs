@@ -56,6 +56,17 @@ async fn the_machine_lets_go_after_ten_minutes_and_the_vm_goes_when_the_host_is_
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_vm_is_listed_as_its_machine_goes_and_not_at_the_next_inventory() {
+    let rig = cluster();
+    let vm = on_pve2(&rig).await;
+    rig.sim.host_off("pve2").unwrap();
+    rig.run_for(mins(11)).await;
+    rig.kube.delete::<Machine>("m");
+    rig.run_until(mins(1), |rig| rig.machine("m").is_none()).await;
+    rig.run_until(secs(1), |rig| stranded(rig)[0]["id"] == vm.vmid).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_host_that_comes_back_in_between_starts_the_time_over() {
     let rig = cluster();
     on_pve2(&rig).await;
