@@ -74,20 +74,19 @@ async fn look_after(cached: &PveMachine, context: &Context) -> Result<Next> {
     if is_held_up(&ending) {
         context.datacenters().stand_aside(&key(&machine));
     }
-    // A machine that gets no further than this looks out for no one's Node.
-    if findings.node.is_none() {
-        context.wake_machines(context.node_search.stop_waiting(&key(cached)));
-    }
     let written = status::write(context, &mut machine, &ending, &findings).await;
+    // The search for Nodes comes before any way out, since other machines may rely on this one for it.
+    let node = findings.node.zip(record_of(&machine).ok().flatten());
+    let node_search = match &node {
+        Some(((owners, _), record)) => provider_id::set_on_node(context, &machine, owners, record).await,
+        None => provider_id::stop_looking(context, &machine),
+    };
     let next = ending?.wake_in();
     written?;
 
     // Cluster API is told only now: a health check may delete the machine, and the evidence, the moment it is asked.
-    let (Some((owners, fate)), Ok(Some(record))) = (findings.node, record_of(&machine)) else {
-        return Ok(next);
-    };
+    let Some(((owners, fate), record)) = node else { return Ok(next) };
     context.events.on_error(&machine, replacement::tell_cluster_api(context, &owners, fate).await).await?;
-    let node_search = provider_id::set_on_node(context, &machine, &owners, &record).await;
     let progress = record.vm.as_ref().and_then(Attempt::departure).map(|departure| &departure.progress);
     let surge =
         surge::follow(context, &mut machine, &owners, matches!(progress, Some(Progress::Replacing { .. })))

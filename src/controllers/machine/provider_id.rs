@@ -32,10 +32,7 @@ pub async fn set_on_node(context: &Context, machine: &PveMachine, owners: &Owner
     let (search, cluster, events, own) =
         (&context.node_search, &*owners.cluster, &context.events, key(machine));
     let is_waiting = |boot: &&Boot| boot.seen.presence == Presence::Running && !owners.machine.has_node();
-    let Some(boot) = record.boot().filter(is_waiting) else {
-        context.wake_machines(search.stop_waiting(&own));
-        return None;
-    };
+    let Some(boot) = record.boot().filter(is_waiting) else { return stop_looking(context, machine) };
     let is_lookout =
         search.wait(&own, Waiter { cluster: key(cluster), uuid: record.uuid, booted_at: boot.at });
     match search.refresh(&context.api(cluster), cluster, context.now()).await {
@@ -70,4 +67,10 @@ pub async fn set_on_node(context: &Context, machine: &PveMachine, owners: &Owner
     }
     // The longer a Node has stayed away, the less often it is looked for.
     is_lookout.then(|| (between(boot.at, context.now()) / 10).clamp(LIST_TTL, SLOWEST))
+}
+
+/// Takes the machine out of the search for Nodes. If it was its cluster's lookout, another takes over.
+pub fn stop_looking(context: &Context, machine: &PveMachine) -> Next {
+    context.wake_machines(context.node_search.stop_waiting(&key(machine)));
+    None
 }

@@ -1,9 +1,15 @@
 //! The management cluster's API server refuses a request in the middle of a pass.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::Relaxed},
+};
+
 use capve::{
     api::{PveCluster, PveMachinePool},
     capi::MachinePool,
 };
+use pve_sim::{Outcome, Script};
 use serde_json::json;
 
 use super::{cluster, cluster_in};
@@ -34,6 +40,26 @@ async fn a_machine_that_has_bootstrapped_stays_ready() {
     rig.run_until(mins(1), |rig| json!(rig.machine("m"))["status"].to_string().contains("KubernetesError"))
         .await;
     assert!(rig.is_ready("m"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn nodes_are_still_looked_for_while_the_newest_machine_cannot_be_marked_for_replacement() {
+    let rig = cluster();
+    rig.set_guests(|_| Script::new(Outcome::KubeadmFails));
+    rig.intercept(|sent| {
+        (sent.is_write() && sent.path.ends_with("/machines/m")).then_some(Mishap::Forbidden)
+    });
+    rig.add_machine("c", "m", template());
+    rig.says(mins(10), "m", "BootstrapFailed", &[]).await;
+    rig.run_for(mins(1)).await;
+
+    let searches = Arc::new(AtomicU32::new(0));
+    let counter = searches.clone();
+    rig.intercept(move |sent| {
+        counter.fetch_add(sent.path.ends_with("/secrets/c-kubeconfig").into(), Relaxed);
+        None
+    });
+    rig.run_until(mins(2), |_| searches.load(Relaxed) > 0).await;
 }
 
 #[tokio::test(start_paused = true)]
