@@ -116,8 +116,8 @@ impl NodeSearch {
         }
         let api =
             timeout(nodes::TIMEOUT, nodes::connect(secrets, cluster)).await.map_err(ListError::failed)??;
-        let seen: Vec<_> = nodes::list(&api).map_ok(|node| Seen::of(&node)).try_collect().await?;
-        let (ttl, nodes) = (LIST_TTL + TTL_PER_NODE * seen.len() as u32, candidates(seen));
+        let listed: Vec<_> = nodes::list(&api).map_ok(|node| ListedNode::of(&node)).try_collect().await?;
+        let (ttl, nodes) = (LIST_TTL + TTL_PER_NODE * listed.len() as u32, candidates(listed));
         let is_found = |waiter: &Waiter| waiter.cluster == name && nodes.contains_key(&waiter.uuid);
         let found = self
             .waiters
@@ -153,13 +153,13 @@ impl NodeSearch {
 }
 
 /// What is kept of a Node while the rest of the list is read.
-struct Seen {
+struct ListedNode {
     uuid: Option<Uuid>,
     /// `None` if the kubelet or a cloud provider sees to its providerID.
     candidate: Option<Candidate>,
 }
 
-impl Seen {
+impl ListedNode {
     fn of(node: &Node) -> Self {
         let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
         let is_provided = node.spec.as_ref().is_some_and(|spec| {
@@ -174,9 +174,9 @@ impl Seen {
 }
 
 /// Two Nodes with one UUID are both left alone: Cluster API takes neither if they share a providerID.
-fn candidates(nodes: Vec<Seen>) -> HashMap<Uuid, Candidate> {
+fn candidates(nodes: Vec<ListedNode>) -> HashMap<Uuid, Candidate> {
     let mut by_uuid = HashMap::new();
-    for Seen { uuid, candidate } in nodes {
+    for ListedNode { uuid, candidate } in nodes {
         by_uuid.entry(uuid).and_modify(|twin| *twin = None).or_insert(candidate);
     }
     by_uuid.into_iter().filter_map(|(uuid, candidate)| uuid.zip(candidate)).collect()
@@ -197,7 +197,7 @@ mod tests {
         let uuid = |number: u128| Uuid::from_u128(0xabc0 + number);
         let node = |name: &str, number, spec: Value| {
             let info = json!({"systemUUID": uuid(number).to_string().to_uppercase()});
-            Seen::of(
+            ListedNode::of(
                 &from_value(json!({"metadata": {"name": name}, "spec": spec, "status": {"nodeInfo": info}}))
                     .unwrap(),
             )

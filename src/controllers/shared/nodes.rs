@@ -9,13 +9,15 @@ use kube::{
     api::ListParams,
     config::{AuthInfo, Kubeconfig},
 };
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::capi::Cluster;
 
 /// This is short, since a control plane that is still booting does not answer at all.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const TIMEOUT: Duration = Duration::from_secs(5);
+/// The deadline of a list with all its pages, well within that of a pass.
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A Node lists its images, and so takes some 20 kB.
 const PAGE_SIZE: u32 = 250;
 /// The pages of four times as many Nodes as Kubernetes supports. A workload cluster is not trusted to end its list.
@@ -68,11 +70,12 @@ pub async fn delete_by_provider_id(
 /// Every Node, with one page of them in memory at a time.
 pub fn list(api: &Api<Node>) -> impl Stream<Item = Result<Node, ListError>> + use<> {
     let (api, first) = (api.clone(), ListParams::default().limit(PAGE_SIZE));
+    let deadline = Instant::now() + LIST_TIMEOUT;
     let read_page = move |(params, pages): (Option<ListParams>, usize)| {
         let api = api.clone();
         async move {
             let Some(params) = params.filter(|_| pages < MOST_PAGES) else { return Ok(None) };
-            let page = timeout(TIMEOUT, api.list(&params))
+            let page = timeout_at(deadline.min(Instant::now() + TIMEOUT), api.list(&params))
                 .await
                 .map_err(ListError::failed)?
                 .map_err(ListError::failed)?;
@@ -107,6 +110,18 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_list_that_never_ends_is_given_up_in_time() {
+        let endless = tower::service_fn(async |_| {
+            tokio::time::sleep(TIMEOUT * 4 / 5).await;
+            let page = json!({"metadata": {"continue": "more"}, "items": []}).to_string();
+            Ok::<_, kube::Error>(http::Response::new(kube::client::Body::from(page.into_bytes())))
+        });
+        let began = Instant::now();
+        let nodes = list(&Api::all(Client::new(endless, "default"))).try_collect::<Vec<_>>().await;
+        assert_eq!((nodes.is_err(), began.elapsed()), (true, LIST_TIMEOUT));
+    }
 
     #[test]
     fn a_kubeconfig_may_neither_run_a_program_nor_name_a_file() {
