@@ -64,7 +64,7 @@ impl Driver<'_> {
                     queue.pop_due().and_then(|key| wake(&mut queue, cached(&key)?))
                 }
             };
-            if let Some(key) = begun {
+            if let Some(key) = begun.filter(|_| !self.shutdown.is_cancelled()) {
                 let pass = match cached(&key) {
                     Some(object) => self.pass(object, reconcile).map(Some).left_future(),
                     None => ready(None).right_future(),
