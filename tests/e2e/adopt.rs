@@ -85,8 +85,10 @@ async fn wait_until_settled(lab: &Lab, machines: usize) -> Result<()> {
             lab.list("Machine").await?.iter().all(|it| it.is("Available") && it.is("UpToDate")),
             "a Machine is not"
         );
-        let is_busy =
-            |group: &Object| ["RollingOut", "ScalingUp", "ScalingDown"].iter().any(|doing| group.is(doing));
+        let is_busy = |group: &Object| {
+            group["status"]["observedGeneration"] != group["metadata"]["generation"]
+                || ["RollingOut", "ScalingUp", "ScalingDown"].iter().any(|doing| group.is(doing))
+        };
         for kind in ["KubeadmControlPlane", "MachineDeployment"] {
             ensure!(!lab.list(kind).await?.iter().any(is_busy), "a {kind} is busy");
         }
@@ -272,9 +274,11 @@ fn stops_and_undoes(from_every_step: bool) {
 
         let steps = run_step_by_step(&[]).await?;
         assert!(steps > 20 && lab.list("PveMachine").await?.iter().all(|machine| machine.is("Bootstrapped")));
+        wait_until_settled(lab, 2).await?;
         run_step_by_step(&["--undo"]).await?;
         ensure_same(&before, &snapshot(lab, &kinds).await?)?;
         for count in (1..steps).filter(|_| from_every_step) {
+            wait_until_settled(lab, 2).await?;
             adopt_expecting(lab, &["--steps", &count.to_string()], 1, "Stopped before").await?;
             adopt_expecting(lab, &["--undo"], 0, "runs on CAPMOX").await?;
             ensure_same(&before, &snapshot(lab, &kinds).await?)

@@ -118,6 +118,8 @@ fn nothing_is_let_go_from_the_side_of_a_partition_that_lacks_the_qdevice() {
             let lacks_quorum =
                 |ours: &Object| ours.condition("ProxmoxAvailable").message.contains("no quorum");
             lab.wait("PveCluster", "c", "to see the partition", lacks_quorum).await?;
+            let says_so = |ours: &Object| ours.condition("Ready").message.contains("no quorum");
+            lab.wait("PveMachine", "m", "to see it too", says_so).await?;
             let reads = || lab.pve.calls().iter().filter(|call| call.path == "/cluster/resources").count();
             let before = reads();
             eventually("two more looks, which outlast timeouts.hostDown", async || {
@@ -125,7 +127,7 @@ fn nothing_is_let_go_from_the_side_of_a_partition_that_lacks_the_qdevice() {
                 Ok(())
             })
             .await?;
-            assert!(lab.get("PveMachine", "m").await?.condition("Ready").message.contains("no quorum"));
+            assert!(says_so(&lab.get("PveMachine", "m").await?));
             assert!(lab.get("PveCluster", "c").await?["status"]["strandedVMs"].is_null());
             assert!(lab.pve.vm(vm.vmid).is_some_and(|now| now.running));
             lab.pve.mend_network();

@@ -84,8 +84,8 @@ fn flatcar() {
 fn machine_pool() {
     scenario().run(async |lab| {
         runs(lab, lab.template("c").flavor("machine-pool").workers(1).generate().await?).await?;
-        assert_eq!(lab.get("PveMachinePool", "c-workers").await?.items("/spec/providerIDList").len(), 1);
-        Ok(())
+        let lists_one = |pool: &Object| pool.items("/spec/providerIDList").len() == 1;
+        lab.wait("PveMachinePool", "c-workers", "to list its member", lists_one).await.map(drop)
     });
 }
 

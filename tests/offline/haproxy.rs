@@ -26,7 +26,7 @@ fn free_port(address: IpAddr) -> Result<u16> {
     Ok(TcpListener::bind((address, 0))?.local_addr()?.port())
 }
 
-fn eventually(mut attempt: impl FnMut() -> Result<()>) -> Result<()> {
+fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match attempt() {
@@ -208,9 +208,13 @@ fn traffic_follows_the_backends_and_no_connection_is_dropped() -> Result<()> {
     load_balancer.wait_for_healthy(0)?;
 
     load_balancer.apply(&config(&[old])?)?;
-    let watch = TcpStream::connect(api)?;
-    assert_eq!(ask(&watch)?, SocketAddr::new(old, 16443));
-    assert_eq!(reach(extra)?, SocketAddr::new(old, extra.port()));
+    // The first worker has no backends, and may accept for a moment longer.
+    let watch = eventually(|| {
+        let watch = TcpStream::connect(api)?;
+        assert_eq!(ask(&watch)?, SocketAddr::new(old, 16443));
+        assert_eq!(reach(extra)?, SocketAddr::new(old, extra.port()));
+        Ok(watch)
+    })?;
 
     // The third backend has an address but no API server yet, as a machine that is still joining.
     let changes = [config(&[old, new])?, config(&[old, new, loopback(2, 3)])?, config(&[new])?];
