@@ -42,7 +42,7 @@ const LEFTOVER_POLLS: usize = 240;
 Tokens that `capve up` made for the cluster are removed too, if you log in.
 A VM on a dead host holds up the deletion until that host is back, and is named meanwhile.
 
-Exit status: 0 the cluster is gone, 2 could not run.")]
+Exit status: 0 the cluster is gone, 2 could not run, 130 you stopped it.")]
 pub struct Args {
     /// The cluster's name
     name: String,

@@ -34,7 +34,7 @@ Examples:
   capve bake --list                          show the templates, and what uses them
   capve bake --prune                         remove those that nothing uses
 
-Exit status: 0 done, 1 the bake has failed, 2 could not run.")]
+Exit status: 0 done, 1 the bake has failed, 2 could not run, 130 you stopped it.")]
 pub struct Args {
     /// List the baked templates
     #[arg(long, conflicts_with_all = ["prune", "what"])]

@@ -87,7 +87,7 @@ pub(super) struct Flags {
     #[arg(long, help_heading = "Network", value_name = "CIDR", value_parser = values::cidr)]
     service_cidr: Option<IpNet>,
 
-    /// The storage for the VMs' disks [default: the VM template's, or the one with most room]
+    /// The storage for the VMs' disks [default: the VM template's, or one that all hosts have, shared if possible]
     #[arg(long, help_heading = "Proxmox", value_name = "NAME", value_parser = trimmed::<String>)]
     pub storage: Option<String>,
     /// The storage for seeds and images [default: "capve", which is made with the token]

@@ -47,7 +47,8 @@ Examples:
   capve up demo --workers 3 --worker-memory 8Gi    change only that
   capve up demo --dry-run --endpoint 192.0.2.10    print the objects, for GitOps
 
-Exit status: 0 the Nodes are Ready, 1 the cluster does not get there, 2 could not run.")]
+Exit status: 0 the Nodes are Ready, 1 a check or the bake has failed or the cluster does not get there,
+2 could not run, 130 you stopped it.")]
 pub struct Args {
     /// The cluster's name
     #[arg(value_parser = values::cluster_name)]
