@@ -18,7 +18,7 @@ pub const INVENTORY_PERIOD: Duration = Duration::from_secs(12);
 const FAILURE_TTL: Duration = Duration::from_secs(3);
 const TASKS_TTL: Duration = Duration::from_millis(600);
 const CONFIG_TTL: Duration = Duration::from_secs(60);
-/// How old the read of a template may be when it is cloned. No one destroys one and makes a VM in its place faster.
+/// How old the read of a template may be when it is cloned. Destroying it and giving its VMID to a VM takes longer.
 const SOURCE_TTL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -95,7 +95,7 @@ impl Datacenter {
         Ok(vms.iter().filter_map(|at| Some(cache.get(at)?.1.clone())).collect())
     }
 
-    /// The live config of a template, which also corrects the cache. Machines that ask together share one read.
+    /// The live config of a template, which also corrects the cache. A read serves for [`SOURCE_TTL`].
     pub(crate) async fn reread(&self, at: &VmRef) -> Result<Option<Vm>> {
         let now = self.environment.now();
         let cached = self.caches.configs.lock().await.get(at).cloned();

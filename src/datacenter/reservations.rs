@@ -16,7 +16,7 @@ use crate::proxmox::{Host, Inventory, VmRef, Vmid, Volid};
 /// Reservations by machine. They are derived from the records, and so are rebuilt after a restart.
 #[derive(Clone, Debug, Default)]
 pub struct Reservations {
-    /// Boxed, since half of a tree's slots are empty.
+    /// Boxed to save memory: a B-tree allocates about twice the room that its values fill.
     held: BTreeMap<String, Box<Reservation>>,
     /// The few of them that are being made or have a task, so that a pass need not look through thousands for those.
     busy: BTreeSet<String>,
@@ -167,7 +167,7 @@ impl Reservations {
         making + self.queue.ahead_of(owner, host, most)
     }
 
-    /// Among these are all that are being made, or have a task.
+    /// The reservations that are being made or have a task, and perhaps some that have since stood aside.
     pub(crate) fn busy(&self) -> impl Iterator<Item = &Reservation> {
         self.busy.iter().filter_map(|owner| self.get(owner))
     }

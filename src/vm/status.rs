@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     Desired, Node, Record, Rest,
+    plan::unlocking,
     record::{Attempt, Boot, Departure, FailedMigration, Pin, Presence, Progress},
 };
 use crate::api::{
@@ -305,11 +306,6 @@ fn halted(at: &VmRef, boot: &Boot) -> State {
             ),
         ),
     }
-}
-
-/// A task that dies with its host leaves its lock behind.
-fn unlocking(at: &VmRef) -> String {
-    format!("If no task is running on it, run `qm unlock {}` on {}", at.vmid, at.host)
 }
 
 fn offer_abandon(mut state: State) -> State {

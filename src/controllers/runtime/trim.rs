@@ -24,7 +24,7 @@ impl Trim for Machine {
 }
 
 /// A pool follows its members' status, and a PveCluster its load balancer's. Of other machines, the gauges count
-/// `Ready`, and a load balancer follows the addresses.
+/// `Ready`, and a change of the addresses wakes the PveCluster that has a load balancer.
 impl Trim for PveMachine {
     fn trim(&mut self) {
         if capi::owner_name::<PveMachinePool>(self).is_some() || is_load_balancer(self) {

@@ -38,7 +38,7 @@ const MAX_STEPS: usize = 250;
 const SLOW_PASS: Duration = Duration::from_secs(60);
 /// How soon to look again after a read failed in a way that passes quickly.
 const AFTER_GLITCH: Duration = Duration::from_secs(3);
-/// For how long after its request a start counts as just now.
+/// A start that succeeds this soon after its request is proof that the VM runs.
 const FRESH_START: Duration = Duration::from_secs(5);
 
 /// Where the record is stored.
@@ -132,7 +132,8 @@ impl Pass<'_> {
             Step::Queue(host, _) => reservations.enqueue(&self.record.owner, host),
             _ => {}
         }
-        // A copy that ends makes room, and one that begins may have made another host the best.
+        // A copy that ends makes room, and one that begins may have made another host the best. A called machine
+        // that changes its line calls no other, since each copy would then wake a whole line.
         if reservations.is_making(&self.record.owner) != was_making {
             reservations.call_next().iter().for_each(|owner| (environment.wake)(owner));
         }
@@ -192,7 +193,7 @@ impl Pass<'_> {
             return Ok(Ok(()));
         }
         let host = attempt.at.host.clone();
-        // No name of a seed is used twice, so a deletion that is repeated or comes late does no harm.
+        // The deletion of a seed may be repeated, so a crash that forgets it does no harm.
         if !matches!(call, Call::DeleteVolume(..)) {
             store.save(self.record).await?;
         }

@@ -46,7 +46,7 @@ use super::{
 use crate::{
     api::{Reason, State},
     datacenter::{Bridges, Reservations, StorageFacts, Vm},
-    proxmox::{Host, Inventory, Params},
+    proxmox::{Host, Inventory, Params, VmRef},
     time::between,
 };
 
@@ -270,9 +270,14 @@ fn locked(vm: &Vm) -> Option<State> {
     let (lock, at) = (vm.config.get("lock")?, &vm.at);
     let mend = match vm.config.is_hibernated() {
         true => format!("It is hibernated; to resume it, run `qm start {}` on {}", at.vmid, at.host),
-        false => format!("If no task is running on it, run `qm unlock {}` on {}", at.vmid, at.host),
+        false => unlocking(at),
     };
     Some(State::new(Reason::VMLocked, format!("{at} is locked ({lock}). {mend}")))
+}
+
+/// A task that dies with its host leaves its lock behind.
+pub(super) fn unlocking(at: &VmRef) -> String {
+    format!("If no task is running on it, run `qm unlock {}` on {}", at.vmid, at.host)
 }
 
 fn params<const N: usize>(entries: [(&str, &str); N]) -> Params {

@@ -25,20 +25,30 @@ const TASKS_FOR_LIST: usize = 3;
 /// Only tasks that are younger than this are followed through that list.
 const SLOW: Duration = Duration::from_secs(3 * 60);
 
+fn is_copy(op: &Op) -> bool {
+    matches!(op, Op::Make | Op::Download | Op::MoveDisk)
+}
+
+/// The time before the first look at a task, and the least between two looks.
+fn shortest_poll(op: &Op, attempt: &Attempt) -> Duration {
+    Duration::from_millis(match op {
+        _ if is_copy(op) => 1250,
+        // The guest boots whether or not we know that the start has ended.
+        Op::Start => 2000,
+        // Nothing waits for the seeds of a guest that has booted.
+        Op::Upload(_) | Op::DeleteSeed(_) if attempt.boot.is_some() && !attempt.destroyed => 1000,
+        Op::Resize => 600,
+        _ => 400,
+    })
+}
+
 impl Planner<'_> {
     /// Waits for the request's task. The driver concludes a request as soon as its end is known.
     pub(super) fn follow_request(&self, attempt: &Attempt) -> Flow {
         let Some(Request { op, at, task: Some(task) }) = &attempt.request else { return Continue(()) };
         let running_for = between(*at, self.now);
-        let is_copy = matches!(op, Op::Make | Op::Download | Op::MoveDisk);
-        let shortest = Duration::from_millis(match op {
-            _ if is_copy => 1250,
-            // The guest boots whether or not we know of it, and once it has, nothing waits for its seeds.
-            Op::Start => 2000,
-            Op::Upload(_) | Op::DeleteSeed(_) if attempt.boot.is_some() && !attempt.destroyed => 1000,
-            Op::Resize => 600,
-            _ => 400,
-        });
+        let is_copy = is_copy(op);
+        let shortest = shortest_poll(op, attempt);
         if self.reservations.has_slow_tasks && running_for < shortest && self.now >= *at {
             return self.busy(attempt, op.doing(), shortest - running_for);
         }

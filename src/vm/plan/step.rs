@@ -130,7 +130,7 @@ pub enum Call {
     Create(VmRef, Params),
     MoveDisk(VmRef, Params),
     Configure(VmRef, Params),
-    /// A change of config whose values Proxmox stores as they are given.
+    /// Proxmox stores this change's values as they are given, so the new config is known without another read.
     AttachSeed(VmRef, Params),
     Resize {
         vm: VmRef,
