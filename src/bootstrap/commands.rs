@@ -57,7 +57,8 @@ impl Kind {
             (
                 Self::Dependency,
                 regex!(
-                    r"^ [^ ]* +:? *(Pre)?(Depends|Conflicts|Breaks): |^ +- nothing provides |^ ?Problem( [0-9]+)?: package .* (conflicts|requires)"
+                    r"(?x) ^\ [^\ ]*\ +:?\ *(Pre)?(Depends|Conflicts|Breaks):\  | ^\ +-\ (nothing\ provides|package\ .*\ conflicts\ with)
+                    | ^\ ?Problem(\ [0-9]+)?:\ (package\ .*\ (conflicts|requires) | ([0-9]+:\ )?nothing\ provides)"
                 ),
             ),
             (
@@ -66,13 +67,13 @@ impl Kind {
                     r"(?x) NO_PUBKEY | EXPKEYSIG | BADSIG | Missing\ key\ [0-9A-F]{16} | Signing\ key\ .*\ is\ not\ bound
                     | ^E:\ The\ repository\ .*\ is\ not\ signed | GPG\ check\ FAILED | GPG\ signature\ verification\ error
                     | ^Public\ key\ for\ .*\ is\ not\ installed | GPG\ key\ retrieval\ failed | ^OpenPGP\ check\ .*\ has\ failed
-                    | ^gpg:\ (no\ valid\ OpenPGP|cannot\ open|can't|dearmoring\ failed|keyserver\ .*failed)"
+                    | ^Signature\ verification\ failed | ^gpg:\ (no\ valid\ OpenPGP|cannot\ open|can't|dearmoring\ failed|keyserver\ .*failed)"
                 ),
             ),
             (
                 Self::Missing,
                 regex!(
-                    r"(?x) :\ (command\ )?not\ found$ | No\ such\ file\ or\ directory | Directory\ nonexistent
+                    r"(?x) :\ (command\ )?not\ found$ | No\ such\ file\ or\ directory | Directory\ nonexistent | ^modprobe:\ FATAL
                     | [Uu]nit\ (file\ )?[^\ ]+\ (not\ found|does\ not\ exist|could\ not\ be\ found)
                     | ^curl:\ \(23\) | ^(tar|gzip|xz|unzip):\ .*(not\ in\ gzip|[Uu]nexpected|Child\ returned|not\ recoverable|not\ look\ like)"
                 ),
@@ -81,7 +82,8 @@ impl Kind {
                 Self::Download,
                 regex!(
                     r"(?x) ^curl:\ \([0-9]+\) | Curl\ error\ \([0-9]+\) | Status\ code:\ [45][0-9]{2}\ for\  | \ ERROR\ [45][0-9]{2}:
-                    | ^ERROR(\ [45][0-9]{2}:|:\ The\ certificate\ of|:\ cannot\ verify) | ^wget:\ | ^Connecting\ to\ .*\ failed: | ^[EW]:\ Failed\ to\ fetch\  | Release\ file\ for\ .*\ is\ (not\ valid\ yet|expired)"
+                    | ^ERROR(\ [45][0-9]{2}:|:\ The\ certificate\ of|:\ cannot\ verify) | ^wget:\ | ^Connecting\ to\ .*\ failed: | ^[EW]:\ Failed\ to\ fetch\x20
+                    | \[Errno\ (14\]|12\]\ Timeout) | Release\ file\ for\ .*\ is\ (not\ valid\ yet|expired)"
                 ),
             ),
             (
@@ -96,7 +98,7 @@ impl Kind {
                 regex!(
                     r"(?x) ^E:\ (Unable\ to\ locate\ package|Package\ .*\ has\ no\ installation|Malformed|Type\ '|dpkg\ was\ interrupted)
                     | ^E:\ The\ repository | ^No\ match\ for\ argument | ^All\ matches\ were\ filtered\ out | ^No\ package\ .*\ available
-                    | ^dpkg:\ error\ processing | ^No\ provider\ of\ ' | ^Unknown\ argument\ .*\ for\ command"
+                    | ^dpkg:\ error\ processing | ^No\ provider\ of\ ' | ^Unknown\ argument\ .*\ for\ command | \[Y/n\]\ Abort\."
                 ),
             ),
             (
@@ -166,6 +168,13 @@ pub(super) fn why_missing(lines: &[String]) -> Option<Finding> {
     })
 }
 
+/// What explains that kubeadm finds no container runtime.
+pub(super) fn why_no_runtime(lines: &[String]) -> Option<Finding> {
+    let no_unit = regex!(r"[Uu]nit (file )?(containerd|crio|cri-docker)[^ ]* (not found|does not exist)");
+    failed_install(lines)
+        .or_else(|| why_missing(&lines[..lines.iter().rposition(|line| no_unit.is_match(line))?]))
+}
+
 /// What explains that a package manager gave up, if it has installed nothing since.
 pub(super) fn failed_install(lines: &[String]) -> Option<Finding> {
     let last = lines.iter().rposition(|line| gave_up(line) || is_progress(line))?;
@@ -200,6 +209,11 @@ fn explain(lines: &[String], symptom: usize) -> Option<Finding> {
     // dpkg gives its reason on the next line.
     message
         .extend(lines.get(at + 1).filter(|next| lines[at].ends_with(':') && next.starts_with(' ')).cloned());
+    // wget names its URL only as it begins.
+    let began =
+        lines[..at].iter().rev().take(12).find_map(|line| regex!(r"^--.*--  ([a-z]+://\S+)").captures(line));
+    let is_of_wget = regex!(r"(^| )ERROR [45][0-9]{2}:").is_match(&lines[at]);
+    message.extend(began.filter(|_| is_of_wget).map(|url| format!(" ({})", &url[1])));
     Some(Finding::new(class.cause(), message).hint(kind.hint(&lines[at])).log(shown))
 }
 
@@ -229,6 +243,15 @@ fn has_recovered(lines: &[String], at: usize) -> bool {
     let (error, mut later) = (&lines[at], lines[at + 1..].iter().take(MAX_SCAN));
     let fetched = regex!(r"^(?:Get|Hit):[0-9]+ [a-z]+://([^/: ]+)");
     match Kind::of(error) {
+        // If curl's last try fails too, that has a line of its own.
+        _ if error.starts_with("curl: ")
+            && lines.get(at + 1).is_some_and(|next| next.contains("Will retry")) =>
+        {
+            true
+        }
+        _ if error.starts_with("[MIRROR] ") => {
+            !later.any(|line| regex!(r"^\[FAILED\] |Error downloading|Cannot download").is_match(line))
+        }
         // wget tries each of a host's addresses.
         Some(Kind::Download) if error.starts_with("Connecting to ") => {
             later.take(4).any(|line| line.ends_with("... connected."))

@@ -34,7 +34,10 @@ impl Crashes {
     pub fn explain(&self, mut kubeadm: Finding) -> Finding {
         let crashed = |name: &'static str| Some((name, self.last_words(name)?));
         let reason = match kubeadm.cause {
-            Some(Cause::KubeadmKubeletFailed) => crashed("containerd").or_else(|| crashed("kubelet")),
+            Some(Cause::KubeadmKubeletFailed) => {
+                let crash = crashed("containerd").or_else(|| crashed("kubelet"));
+                crash.or_else(|| Some(("kubelet", self.node_refused()?)))
+            }
             Some(Cause::KubeadmControlPlaneFailed | Cause::KubeadmEtcdFailed) => {
                 let is_suspect =
                     |name: &&str| CONTROL_PLANE[..2].contains(name) || kubeadm.message.contains(name);
@@ -81,6 +84,12 @@ impl Crashes {
         let line =
             self.logs_of("kubelet").flatten().rfind(|line| refusal.is_match(line) && !is_wait.is_match(line));
         line.map(|line| gist(line))
+    }
+
+    /// Why the API server will not have the Node of a kubelet that runs.
+    fn node_refused(&self) -> Option<String> {
+        let refusal = regex!(r#""Unable to register node.* is (forbidden|invalid)"#);
+        self.logs_of("kubelet").flatten().rfind(|line| refusal.is_match(line)).map(|line| gist(line))
     }
 
     fn logs_of<'a>(&'a self, name: &'a str) -> impl DoubleEndedIterator<Item = &'a Vec<String>> {

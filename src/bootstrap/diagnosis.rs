@@ -40,7 +40,7 @@ impl Diagnosis<'_> {
             Some(Cause::KubeadmPreflightFailed)
                 if regex!(r"error (cri|fileexisting-)|runtime service").is_match(&words) =>
             {
-                commands::failed_install(&self.boot.output)
+                commands::why_no_runtime(&self.boot.output)
             }
             // Something answered, so the network works.
             _ if regex!("connection (refused|reset)").is_match(&words) && !words.contains("lookup ") => None,

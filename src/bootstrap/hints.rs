@@ -57,7 +57,7 @@ pub(super) fn for_words(error: &str) -> Option<&'static str> {
             "The registry refuses the pull. Give containerd credentials for it, or use a mirror.",
         ),
         (
-            regex!(r"labels specified with --node-labels"),
+            regex!(r"labels specified with --node-labels|not allowed to set the following labels"),
             "A kubelet may not give itself that label. Take it out of node-labels, and put it on the Machine's \
              template: Cluster API copies node-role.kubernetes.io labels to the Node.",
         ),
@@ -73,6 +73,39 @@ pub(super) fn for_words(error: &str) -> Option<&'static str> {
         (
             regex!(r"can't create .*No such file|Directory nonexistent"),
             "That file's folder does not exist. Make it first, with `mkdir -p`.",
+        ),
+        (regex!(r"\[Y/n\] Abort\."), "No one is there to answer the package manager. Give it -y."),
+        (
+            regex!(r"Held packages were changed"),
+            "The image holds those packages. Give apt --allow-change-held-packages, or run `apt-mark unhold` first.",
+        ),
+        (
+            regex!(r"Hash Sum mismatch|File has unexpected size"),
+            "The mirror is in the middle of a sync, or a proxy's cache is stale. Try again, or use another mirror.",
+        ),
+        (
+            regex!(r"Failed to fetch [^ ]+\.deb +404"),
+            "The package index is older than the mirror. Run `apt-get update` before the install.",
+        ),
+        (
+            regex!(r"server gave HTTP response to HTTPS client"),
+            "That server speaks plain HTTP. Give it TLS, or name it with http:// in containerd's hosts.toml.",
+        ),
+        (
+            regex!(r#"https://[^ ]+/api/v1/[^ ]+": Forbidden|proxyconnect tcp"#),
+            "The request went to the HTTP proxy. Check the proxy's address, and that NO_PROXY has the control-plane endpoint.",
+        ),
+        (
+            regex!(r"failed to load TOML"),
+            "Mend /etc/containerd/config.toml at the place that the error names.",
+        ),
+        (
+            regex!(r"not run on a host using cgroup v1"),
+            "This kubelet needs cgroup v2. Use an image that has it, or set failCgroupV1: false for the kubelet.",
+        ),
+        (
+            regex!(r"Failed at step EXEC"),
+            "The unit's program is missing or cannot run. Install it at that path, or correct the unit's ExecStart.",
         ),
         (
             regex!(r"running with swap on"),

@@ -12,12 +12,23 @@ const PHASE: &str = "error execution phase ";
 /// How far apart the lines of one error may be.
 const REACH: usize = 40;
 
-/// Did kubeadm announce that it was done, and not fail after that?
+/// Did kubeadm announce that it was done, with no failed run after that? One phase, run by itself, undoes nothing.
 pub(super) fn succeeded(lines: &[String]) -> bool {
     let done = regex!(
         r"(?x) ^This\ node\ has\ joined\ the\ cluster | ^Your\ Kubernetes\ control-plane\ has\ initialized\ successfully"
     );
-    lines.iter().rev().take_while(|line| !line.contains(PHASE)).any(|line| done.is_match(line))
+    let Some(at) = lines.iter().rposition(|line| done.is_match(line)) else { return false };
+    let is_of_a_run =
+        |line: &&String| begins_run(line) || fails_preflight(line) || line.starts_with("[reset]");
+    !lines[at..].iter().skip_while(|line| !is_of_a_run(line)).any(|line| line.contains(PHASE))
+}
+
+fn begins_run(line: &str) -> bool {
+    line.contains("Running pre-flight checks")
+}
+
+fn fails_preflight(line: &str) -> bool {
+    line.split_once(PHASE).is_some_and(|(_, phase)| phase.starts_with("preflight"))
 }
 
 /// Did `init` or `join` itself fail?
@@ -34,16 +45,26 @@ pub(super) fn sentinel_unwritable(lines: &[String]) -> Option<&String> {
 
 /// Has kubeadm been started again since it last failed?
 pub(super) fn is_retrying(lines: &[String]) -> bool {
-    lines
-        .iter()
-        .rev()
-        .take_while(|line| !ends_failure(line))
-        .any(|line| line.contains("Running pre-flight checks"))
+    lines.iter().rev().take_while(|line| !ends_failure(line)).any(|line| begins_run(line))
 }
 
-/// The failure that matters. Of several attempts that is the first, since the others trip over its remains;
-/// and one inside a phase is `init` or `join` itself, not a helper such as `kubeadm config images pull`.
+/// The lines from the attempt that matters. That is the first to get past the preflight checks, since later ones trip
+/// over its remains. An attempt that fails those checks leaves none, so the next one's word is newer.
+fn from_telling_attempt(mut lines: &[String]) -> &[String] {
+    while let Some(end) = lines.iter().position(|line| line.contains(PHASE))
+        && fails_preflight(&lines[end])
+        && let Some(gap) = lines[end + 1..].iter().position(|line| begins_run(line))
+        && failed_in_phase(&lines[end + 1 + gap..])
+    {
+        lines = &lines[end + 1 + gap..];
+    }
+    lines
+}
+
+/// The failure that matters. One inside a phase is `init` or `join` itself, not a helper such as
+/// `kubeadm config images pull`.
 pub(super) fn failure(lines: &[String]) -> Option<Finding> {
+    let lines = from_telling_attempt(lines);
     let end = lines
         .iter()
         .position(|line| line.contains(PHASE))
@@ -76,7 +97,14 @@ pub(super) fn failure(lines: &[String]) -> Option<Finding> {
         let cause = classify(phase, &words.to_lowercase());
         // Its client's rate limiter is only the last thing to notice that the time is up.
         let limiter = regex!("client rate limiter Wait returned an error: .*(deadline|canceled)( exceeded)?");
-        (cause, format!("kubeadm: {}", limiter.replace(&words, "no answer in time")))
+        let mut message = format!("kubeadm: {}", limiter.replace(&words, "no answer in time"));
+        // Only the warnings of etcd's client name the member that does not answer.
+        let mut of_etcd = before.iter().rev().filter(|line| line.contains("etcd-client"));
+        let member = of_etcd.find_map(|line| regex!(r#"dial tcp [^"\\]+"#).find(line));
+        message.extend(
+            member.filter(|_| cause == Cause::KubeadmEtcdFailed).map(|it| format!("; {}", it.as_str())),
+        );
+        (cause, message)
     };
     let context = before.iter().filter(|line| log::is_complaint(line) || line.contains("-check] "));
     let context: Vec<_> = context.collect();

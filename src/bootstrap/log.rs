@@ -45,7 +45,11 @@ pub(super) fn abridge(bytes: &[u8]) -> String {
 }
 
 pub(super) fn mentions_full_disk(text: &str) -> bool {
-    regex!(r"[Nn]o space left on device|[Dd]isk quota exceeded|have enough free space").is_match(text)
+    let words = regex!(
+        r"[Nn]o space left on device|[Dd]isk quota exceeded|have enough free space|more space (needed )?on the"
+    );
+    // Wiping a disk with dd always ends at the disk's end.
+    words.is_match(text) && !regex!(r"^dd: .*/dev/").is_match(text)
 }
 
 /// A line that cloud-init prints as a stage begins or ends.

@@ -86,6 +86,12 @@ pub(super) fn recognize(text: &str) -> Vec<Range<usize>> {
         regex!(r"K10[0-9a-f]+::([^\s'\x22]+)"),
         regex!(r"(\$(?:[156y7]|2[aby]|gy|apr1)\$[A-Za-z0-9./$=,]{6,})"),
         regex!(r"://[^/\s:@]*:([^\s/]+)@"),
+        // A password with a slash, which is not the port and path of `registry:5000/image@digest`.
+        regex!(r#"://[^/\s:@\[]*:([0-9]*[^\s/0-9][^\s"]*)@"#),
+        // A token in the user's place.
+        regex!(r"://([^/\s:@]{12,})(?::[^\s/]*)?@"),
+        regex!(r#"[?&](?i:[a-z-]*sig(?:nature)?|key|code|jwt)=([^\s&"']+)"#),
+        regex!(r#"(?i:cookie): *([^\s="']+=[^\n"']+)"#),
         regex!(r"(?i:bearer|authorization: *(?:basic|token)) +([A-Za-z0-9_.~+/=-]{8,})"),
         regex!(r"PVEAPIToken=[^=\s]+=([A-Za-z0-9-]+)"),
         regex!(
@@ -105,7 +111,7 @@ pub(super) fn recognize(text: &str) -> Vec<Range<usize>> {
     let groups = shapes.into_iter().flat_map(|shape| shape.captures_iter(text));
     let mut ranges: Vec<_> =
         groups.filter_map(|found| Some(found.iter().skip(1).flatten().next()?.range())).collect();
-    ranges.extend(named_values(text));
+    ranges.extend(named_values(text).chain(tokens_in_paths(text)));
 
     let words = regex!(r"[A-Za-z0-9+/_.-]{12,}={0,2}").find_iter(text);
     let words =
@@ -149,15 +155,33 @@ fn named_values(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Key material in hex or base64, a mistyped bootstrap token, or a word that says what it is.
-fn looks_secret(word: &str) -> bool {
-    let share = |class: fn(&u8) -> bool| word.bytes().filter(class).count() * 100 / word.len();
-    let (upper, lower, digits) =
-        (share(u8::is_ascii_uppercase), share(u8::is_ascii_lowercase), share(u8::is_ascii_digit));
-    // Random text switches between cases and digits far more often than any name does.
+/// Private repositories take their token as a folder of the URL.
+fn tokens_in_paths(text: &str) -> impl Iterator<Item = Range<usize>> {
+    regex!(r"://\S+").find_iter(text).flat_map(|url| {
+        let folders = regex!(r"/[A-Za-z0-9]{12,}(?-u:\b)").find_iter(url.as_str());
+        let tokens = folders.filter(|folder| is_random(&folder.as_str()[1..]));
+        tokens.map(move |token| url.start() + token.start() + 1..url.start() + token.end())
+    })
+}
+
+/// The percentage of `word` that is of `class`.
+fn share(word: &str, class: fn(&u8) -> bool) -> usize {
+    word.bytes().filter(class).count() * 100 / word.len()
+}
+
+/// Random text switches between cases and digits far more often than any name does.
+fn is_random(word: &str) -> bool {
     let class = |byte: u8| (byte.is_ascii_uppercase(), byte.is_ascii_digit());
     let switches = word.as_bytes().windows(2).filter(|pair| class(pair[0]) != class(pair[1])).count();
-    let random = word.len() >= 24 && upper >= 15 && lower >= 15 && switches * 3 >= word.len();
+    share(word, u8::is_ascii_uppercase) >= 15
+        && share(word, u8::is_ascii_lowercase) >= 15
+        && switches * 3 >= word.len()
+}
+
+/// Key material in hex or base64, a mistyped bootstrap token, or a word that says what it is.
+fn looks_secret(word: &str) -> bool {
+    let digits = share(word, u8::is_ascii_digit);
+    let random = word.len() >= 24 && is_random(word);
     let hex = word.len() >= 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     let token = digits >= 15 && regex!(r"^[A-Za-z0-9]{6}\.[A-Za-z0-9]{12,}$").is_match(word);
     let telling = regex!(r"(?i-u)secret|passw|(^|[_-])(key|token)[_-]");

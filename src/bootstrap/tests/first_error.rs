@@ -42,6 +42,15 @@ fn a_chain_of_errors_is_named_by_its_root_however_the_commands_end() {
         (DownloadFailed, "", "ERROR: The certificate of 'dl.example.org' is not trusted.".into()),
         (PackageInstallFailed, "mkdir -p", format!("gpg: can't create '/etc/apt/keyrings/k.gpg': No such file or directory\n{NO_KEY}")),
         (PackageInstallFailed, "dependency", " Problem: package containerd.io conflicts with runc\n(try to add '--allowerasing' to command line)".into()),
+        (PackageInstallFailed, "dependency", "  - package containerd.io from docker conflicts with runc provided by runc-1.1\n(try to add '--allowerasing' to command line)".into()),
+        (PackageInstallFailed, "dependency", "Problem: 1: nothing provides 'conntrack' needed by the to be installed kubelet".into()),
+        (PackageInstallFailed, "signing key", "Signature verification failed for file 'repomd.xml' from repository 'k8s'.\nNo provider of 'kubeadm' found.".into()),
+        (DownloadFailed, "URL", "https://pkgs.example.org/repomd.xml: [Errno 14] HTTPS Error 404 - Not Found".into()),
+        (DownloadFailed, "URL", "[MIRROR] kubeadm.rpm: Curl error (28): Timeout was reached\n[FAILED] kubeadm.rpm: No more mirrors to try\nError: Error downloading packages:".into()),
+        (PackageInstallFailed, "Give it -y", "Do you want to continue? [Y/n] Abort.".into()),
+        (PackageInstallFailed, "unhold", "E: Held packages were changed and -y was used without --allow-change-held-packages.".into()),
+        (DownloadFailed, "sync", "E: Failed to fetch http://deb.example.org/jq.deb  Hash Sum mismatch\nE: Unable to fetch some archives".into()),
+        (DownloadFailed, "apt-get update", "E: Failed to fetch http://deb.example.org/jq.deb  404  Not Found\nE: Unable to fetch some archives".into()),
         (PackageInstallFailed, "signing key", "OpenPGP check for package \"kubeadm\" has failed: no keys".into()),
     ] {
         let root = chain.lines().next().unwrap().trim();
@@ -61,6 +70,15 @@ fn an_error_that_passed_or_explains_nothing_is_not_blamed() {
         (PackageInstallFailed, format!("{NO_DNS}\nGet:1 https://pkgs.example.org InRelease\n{absent}")),
         (PackageInstallFailed, format!("{LOCKED}\nSetting up jq (1.7)\n{absent}")),
         (PackageInstallFailed, format!("{NO_DNS}\n{LOCKED}")),
+        (PackageInstallFailed, format!("dd: error writing '/dev/sdb': No space left on device\n{absent}")),
+        (
+            PackageInstallFailed,
+            format!("curl: (6) Could not resolve host: a\nWarning: Will retry in 1 seconds.\n{absent}"),
+        ),
+        (
+            PackageInstallFailed,
+            "[MIRROR] jq.rpm: Curl error (28): Timeout\nPublic key for jq.rpm is not installed".into(),
+        ),
         (PackageInstallFailed, format!("cat: /etc/motd: No such file or directory\n{absent}")),
         (CommandFailed, format!("{NO_DNS}\nSetting up kubeadm (1.34.3)\nmount: /data: can't find UUID=1")),
         (CommandFailed, format!("{NO_DNS}\nSetting up kubeadm (1.34.3)\nsh: 4: enroll: not found")),
@@ -204,10 +222,47 @@ fn a_crash_is_named_only_if_it_is_what_kubeadm_waited_for() {
             "kubelet: unknown flag",
         ),
         ("kubelet-start: timed out", format!("==> kubelet <==\n{early}\n"), "kubeadm: "),
+        (
+            "kubelet-start: error uploading crisocket",
+            "==> kubelet <==\n\"Started kubelet\"\n\"Unable to register node\" err=\"node is forbidden: a label\"".into(),
+            "kubelet: node is forbidden",
+        ),
         ("upload-config/kubeadm: context deadline exceeded", vip.clone(), "kube-vip: level=fatal msg=\"eth9"),
     ] {
         let guest = Fake::finished(&format!("error execution phase {error}\n{TRAILER}"));
         let report = guest.with(File::CrashReport, crashes).report();
         assert!(report.message.starts_with(start), "{report:#?}");
     }
+}
+
+#[test]
+fn a_reason_on_another_line_reaches_the_message() {
+    let no_runtime =
+        format!("error execution phase preflight: fatal:\n\t[ERROR CRI]: not running\n{TRAILER}");
+    let etcd = r#"{"level":"warn","logger":"etcd-client","error":"desc = \"dial tcp 192.0.2.11:2379: no route to host\""}"#;
+    for (cause, words, output) in [
+        (DownloadFailed, "(https://dl.example.org/kubeadm)", format!("--2026-02-09 08:30:15--  https://dl.example.org/kubeadm\n2026-02-09 08:30:15 ERROR 404: Not Found.\n{MISSING}")),
+        (DownloadFailed, "curl: (22)", format!("curl: (22) The requested URL returned error: 404\nFailed to enable unit: Unit file containerd.service does not exist.\n{no_runtime}")),
+        (KubeadmPreflightFailed, "[ERROR CRI]", format!("curl: (22) The requested URL returned error: 404\n{no_runtime}")),
+        (KubeadmEtcdFailed, "192.0.2.11:2379: no route to host", format!("{etcd}\nerror execution phase check-etcd: context deadline exceeded\n{TRAILER}")),
+        (DiskFull, "52MB more space", format!("Error: Transaction test error:\n  installing package kubelet needs 52MB more space on the / filesystem\n{MISSING}")),
+        (CommandFailed, "modprobe: FATAL", "modprobe: FATAL: Module br_netfilter not found in directory /lib/modules/6.8\nsysctl: cannot stat /proc/sys/net/bridge: No such file or directory".into()),
+    ] {
+        expect(failed(&output), Failed, cause, words);
+    }
+}
+
+#[test]
+fn of_several_attempts_the_first_that_got_past_preflight_is_blamed_or_else_the_last() {
+    let attempt = |error: &str| {
+        format!("[preflight] Running pre-flight checks\nerror execution phase {error}\n{TRAILER}\n")
+    };
+    let refused = attempt("preflight: dial tcp 192.0.2.10:6443: connect: connection refused");
+    let no_runtime = attempt("preflight: fatal:\n\t[ERROR CRI]: not running");
+    let no_token = attempt("preflight: could not find a JWS signature in the cluster-info ConfigMap");
+    let taken =
+        attempt("kubelet-start: a Node with name \"n\" and status \"Ready\" already exists in the cluster");
+    let remains = attempt("preflight: fatal:\n\t[ERROR Port-10250]: Port 10250 is in use");
+    expect(failed(&[refused, taken, remains].concat()), Failed, NodeNameTaken, "already exists");
+    expect(failed(&[no_runtime, no_token].concat()), Failed, KubeadmTokenRejected, "JWS");
 }

@@ -341,3 +341,14 @@ fn a_manifest_for_windows_nodes_makes_no_windows_guest() {
         "write_files:\n-   path: /etc/ds.yaml\n    content: |\n      path: C:\\k\n      url: npipe:////x\n";
     assert_eq!(Payload::new(format!("#cloud-config\n{manifest}").as_bytes()).format(), Format::CloudInit);
 }
+
+#[test]
+fn a_phase_that_is_run_by_itself_and_fails_undoes_no_success() {
+    let data = "#cloud-config\nruncmd:\n  - kubeadm join\n  - kubeadm init phase addon coredns || true\n";
+    let verdict = |after: &str| Fake::finished(&format!("{JOINED}\n{after}")).report_on(data, |_| {}).verdict;
+    assert_eq!(
+        verdict(&format!("error execution phase addon/coredns: refused\n{TRAILER}")),
+        Verdict::Succeeded
+    );
+    assert_eq!(verdict(&format!("[reset] Stopping the kubelet service\n{PREFLIGHT}")), Verdict::Failed);
+}
