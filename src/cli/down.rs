@@ -100,9 +100,12 @@ impl Args {
             status::follow_cluster(store.client.clone(), name, is_gone).await?;
         }
         if let Some(session) = session {
-            for token in tokens {
+            for token in &tokens {
                 session.delete_token(token).await?;
                 say(format_args!("Removed the API token {}.", one_line(token)));
+            }
+            for (user, _) in tokens.iter().filter_map(|token| token.split_once('!')) {
+                session.delete_user_if_unused(user).await?;
             }
         }
         remove_leftovers(store, &label).await?;
@@ -130,14 +133,10 @@ impl Args {
     }
 }
 
-/// Anyone may write an annotation, so the token's name must bear it out.
+/// Anyone may write an annotation, so the token's user must bear it out.
 fn is_own_token(id: &str, cluster: &str) -> bool {
-    let number = ["capve@pve!up-", "capve-csi@pve!csi-"]
-        .iter()
-        .find_map(|start| id.strip_prefix(start)?.strip_prefix(cluster));
-    number.is_some_and(|number| {
-        number.is_empty() || number.strip_prefix('-').is_some_and(|n| n.parse::<u32>().is_ok())
-    })
+    let users = [access::cluster_user(cluster), access::csi_user(cluster)];
+    id.split_once('!').is_some_and(|(user, _)| users.iter().any(|own| own == user))
 }
 
 async fn check_is_deletable(store: &Store, cluster: &Value) -> Result<(), Stop> {
@@ -209,10 +208,10 @@ mod tests {
 
     #[test]
     fn only_a_token_named_for_the_cluster_is_removed() {
-        for id in ["capve@pve!up-demo", "capve@pve!up-demo-2", "capve-csi@pve!csi-demo"] {
+        for id in ["capve-up-demo@pve!capi", "capve-up-demo@pve!capi-2", "capve-csi-demo@pve!csi"] {
             assert!(is_own_token(id, "demo"), "{id}");
         }
-        for id in ["capve@pve!capi", "capve@pve!up-demo-b", "capve@pve!up-demos", "root@pam!up-demo"] {
+        for id in ["capve@pve!capi", "capve-up-demo-2@pve!capi", "capve-up-demo@pam!capi", "root@pam!capi"] {
             assert!(!is_own_token(id, "demo"), "{id}");
         }
     }

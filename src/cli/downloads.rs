@@ -2,23 +2,23 @@
 
 use std::fs;
 
-use super::values::{self, trimmed};
+use super::values::{self, Unquoted, trimmed};
 use crate::blueprint::Downloads;
 
 #[derive(clap::Args, Debug, Default)]
 #[group(skip)]
 pub(super) struct DownloadFlags {
     /// A mirror of the distribution's apt archive
-    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = values::url)]
+    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = Unquoted(values::url))]
     apt_mirror: Option<String>,
     /// A mirror of Kubernetes' apt archive
-    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = values::url)]
+    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = Unquoted(values::url))]
     kubernetes_apt_mirror: Option<String>,
     /// A mirror that containerd tries before any registry
-    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = values::url)]
+    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = Unquoted(values::url))]
     registry_mirror: Option<String>,
     /// A proxy for the guests' downloads
-    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = values::url)]
+    #[arg(long, help_heading = "Downloads", value_name = "URL", value_parser = Unquoted(values::url))]
     http_proxy: Option<String>,
     /// Hosts, domains and ranges that guests reach without that proxy
     #[arg(long, help_heading = "Downloads", value_name = "NAME,...", value_delimiter = ',', value_parser = trimmed::<String>)]

@@ -1,7 +1,8 @@
 //! The values of flags and answers, as people type them.
 
-use std::{fmt, net::Ipv4Addr, str::FromStr};
+use std::{ffi::OsStr, fmt, net::Ipv4Addr, ops::RangeInclusive, str::FromStr};
 
+use clap::{builder::TypedValueParser, error::ErrorKind};
 use ipnet::{IpNet, Ipv4Net};
 use url::Url;
 
@@ -9,6 +10,28 @@ use crate::api::units::{GIB, MIB, Size};
 
 /// Names of machines and labels are made from it, and have at most 63 characters.
 const MAX_NAME: usize = 40;
+/// Kubernetes supports no more Nodes.
+const MAX_MACHINES: u32 = 5000;
+
+/// A parser whose error does not quote the value, as clap's would: a URL may hold a password.
+#[derive(Clone)]
+pub(super) struct Unquoted<T>(pub fn(&str) -> Result<T, &'static str>);
+
+impl<T: Clone + Send + Sync + 'static> TypedValueParser for Unquoted<T> {
+    type Value = T;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<T, clap::Error> {
+        (self.0)(&value.to_string_lossy()).map_err(|mend| {
+            let flag = flag.and_then(clap::Arg::get_long).unwrap_or_default();
+            command.clone().error(ErrorKind::ValueValidation, format!("--{flag} {mend}"))
+        })
+    }
+}
 
 pub(super) fn cluster_name(text: &str) -> Result<String, String> {
     let name = text.trim().to_lowercase();
@@ -33,11 +56,28 @@ pub(super) fn address_in_subnet(text: &str) -> Result<Ipv4Net, &'static str> {
     text.trim().parse().map_err(|_| "must be an IPv4 address and its subnet's prefix, such as 192.0.2.9/24")
 }
 
-pub(super) fn cidr(text: &str) -> Result<IpNet, &'static str> {
-    text.trim()
-        .parse()
-        .map(|net: Ipv4Net| net.trunc().into())
-        .map_err(|_| "must be a range, such as 10.244.0.0/16")
+fn number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
+    let number = text.trim().parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("must be a number from {} to {}", range.start(), range.end()))
+}
+
+pub(super) fn vlan(text: &str) -> Result<u32, String> {
+    number(text, 1..=4094)
+}
+
+/// kubeadm gives each Node a /24, and takes a range of 1 to 65,536 of those.
+pub(super) fn pod_cidr(text: &str) -> Result<IpNet, &'static str> {
+    cidr(text, 8..=24).ok_or("must be an IPv4 range between a /8 and a /24, such as 10.244.0.0/16")
+}
+
+/// kubeadm refuses other sizes.
+pub(super) fn service_cidr(text: &str) -> Result<IpNet, &'static str> {
+    cidr(text, 12..=28).ok_or("must be an IPv4 range between a /12 and a /28, such as 10.96.0.0/12")
+}
+
+fn cidr(text: &str, prefixes: RangeInclusive<u8>) -> Option<IpNet> {
+    let range: Ipv4Net = text.trim().parse().ok()?;
+    prefixes.contains(&range.prefix_len()).then(|| range.trunc().into())
 }
 
 /// An address, and the length of its subnet's prefix if that was given.
@@ -67,7 +107,7 @@ pub(super) fn addresses(text: &str) -> Result<Addresses, &'static str> {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct ServiceRange {
     pub text: String,
-    pub addresses: std::ops::RangeInclusive<Ipv4Addr>,
+    pub addresses: RangeInclusive<Ipv4Addr>,
 }
 
 pub(super) fn service_range(text: &str) -> Result<ServiceRange, &'static str> {
@@ -83,11 +123,13 @@ pub(super) fn first_and_last(text: &str) -> Option<(Ipv4Addr, Ipv4Addr)> {
     address(first).ok().zip(address(last).ok()).filter(|(first, last)| first <= last)
 }
 
-pub(super) fn control_planes(text: &str) -> Result<u32, &'static str> {
-    trimmed(text)
-        .ok()
-        .filter(|count: &u32| count % 2 == 1)
-        .ok_or("must be odd, such as 1 or 3, since etcd needs a majority")
+pub(super) fn control_planes(text: &str) -> Result<u32, String> {
+    let count = number(text, 0..=MAX_MACHINES)?;
+    (count % 2 == 1).then_some(count).ok_or("must be odd, such as 1 or 3, since etcd needs a majority".into())
+}
+
+pub(super) fn workers(text: &str) -> Result<u32, String> {
+    number(text, 0..=MAX_MACHINES)
 }
 
 pub(super) fn memory_mib(text: &str) -> Result<u64, String> {
@@ -98,9 +140,14 @@ pub(super) fn disk_gib(text: &str) -> Result<u64, String> {
     Size(text.into()).bytes().map(|bytes| bytes.div_ceil(GIB))
 }
 
+/// The guests' programs get the text as it is, and are stricter than a browser.
 pub(super) fn url(text: &str) -> Result<String, &'static str> {
-    let is_web = Url::parse(text.trim()).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
-    is_web.then(|| text.trim().to_owned()).ok_or("must be an http:// or https:// URL")
+    let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
+    let url = format!("{}://{rest}", scheme.to_lowercase());
+    let is_web = Url::parse(&url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+    (is_web && !url.contains(char::is_whitespace))
+        .then_some(url)
+        .ok_or("must be an http:// or https:// URL, without spaces")
 }
 
 /// The last part of a path or URL, which can be shown: the rest may hold a password or a token.
@@ -140,8 +187,8 @@ pub(super) fn public_keys(text: &str) -> Result<Vec<String>, &'static str> {
     let lines = text.lines().map(|line| line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'));
     let keys: Vec<_> =
         lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
-    let is_key =
-        |line: &String| line.split_whitespace().any(|word| word.starts_with("AAAA")) && line.contains(' ');
+    // Options or the key's type come first.
+    let is_key = |line: &String| line.split_whitespace().skip(1).any(|word| word.starts_with("AAAA"));
     if keys.is_empty() || !keys.iter().all(is_key) || text.contains("PRIVATE KEY") {
         return Err("must be a public key, or a file of them such as ~/.ssh/id_ed25519.pub");
     }
@@ -161,6 +208,7 @@ mod tests {
             ["v1.34.3"; 2]
         );
         assert_eq!(addresses("192.0.2.20 - 192.0.2.39 /24"), addresses("192.0.2.20-192.0.2.39/24"));
+        assert_eq!((url(" HTTP://m.example\n").unwrap(), vlan(" 5")), ("http://m.example".into(), Ok(5)));
         assert_eq!(endpoint("192.0.2.10/24").unwrap().1, Some(24));
         assert_eq!(
             service_range("192.0.2.40/29").unwrap().addresses,

@@ -1,7 +1,11 @@
 //! Checks a cluster's control-plane endpoint: it must be set, lie outside the ranges that are given to pods,
 //! services and machines, and not be in use.
 
-use std::{io::ErrorKind, net::SocketAddr, time::Duration};
+use std::{
+    io::ErrorKind,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use tokio::{
     net::{TcpStream, lookup_host},
@@ -33,19 +37,8 @@ pub async fn check(cluster: &Cluster) -> Finding {
             format!("{message}: correct controlPlaneEndpoint.host, or add it to DNS"),
         );
     };
-    if address.ip().is_unspecified() || address.ip().is_multicast() {
-        let message = format!("no machine can have {host}: choose a free address on the machines' subnet");
-        return Finding::failed(Endpoint, State::invalid(message));
-    }
-    let holds_it = |range: &str| Span::parse(range).is_some_and(|span| span.covers(address.ip()));
-    if let Some((what, range)) = cluster.ranges.iter().find(|(_, range)| holds_it(range)) {
-        let message = match range.contains(['/', '-']) {
-            true => {
-                format!("{host} is inside {range} of {what}: choose another address, or change that range")
-            }
-            false => format!("{host} is taken by {what}: choose another address"),
-        };
-        return Finding::failed(Endpoint, State::invalid(message));
+    if let Some(failure) = conflict(cluster, host, address.ip()) {
+        return failure;
     }
     match sign_of_life(address).await {
         Some(sign) => {
@@ -54,6 +47,29 @@ pub async fn check(cluster: &Cluster) -> Finding {
         }
         None => Finding::ok(Endpoint, format!("nothing answers at {address} yet")),
     }
+}
+
+/// The failure of an endpoint that is given as an address, as far as the objects show it. No I/O.
+pub fn check_offline(cluster: &Cluster) -> Option<Finding> {
+    let host = cluster.spec.control_plane_endpoint.as_ref()?.host()?;
+    Some(conflict(cluster, host, host.parse().ok()?)?.about(&cluster.name))
+}
+
+/// Why `address`, which is that of `host`, cannot be the endpoint.
+fn conflict(cluster: &Cluster, host: &str, address: IpAddr) -> Option<Finding> {
+    let message = if address.is_unspecified() || address.is_multicast() {
+        format!("no machine can have {host}: choose a free address on the machines' subnet")
+    } else {
+        let holds_it = |range: &str| Span::parse(range).is_some_and(|span| span.covers(address));
+        let (what, range) = cluster.ranges.iter().find(|(_, range)| holds_it(range))?;
+        match range.contains(['/', '-']) {
+            true => {
+                format!("{host} is inside {range} of {what}: choose another address, or change that range")
+            }
+            false => format!("{host} is taken by {what}: choose another address"),
+        }
+    };
+    Some(Finding::failed(Endpoint, State::invalid(message)))
 }
 
 /// What shows that some machine has the address.

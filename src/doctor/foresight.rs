@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Origin, Report, findings,
+    Origin, Report, endpoint, findings,
     manifest::Manifest,
     report::{Check, Status},
     sizes,
@@ -34,7 +34,10 @@ pub(crate) async fn examine_plan(
     let origin = foreseen.new_storage.map_or(Origin::Manifests, Origin::PlanWithStorage);
     match credentials {
         Some(credentials) => found.extend(findings(Ok(credentials.clone()), &clusters, origin).await),
-        None => found.extend(clusters.iter().flat_map(sizes::check_without_proxmox)),
+        None => {
+            found.extend(clusters.iter().flat_map(sizes::check_without_proxmox));
+            found.extend(clusters.iter().filter_map(endpoint::check_offline));
+        }
     }
     let remarks = found.into_iter().filter_map(|mut finding| match (finding.status, finding.check) {
         (Status::Ok, _) => None,

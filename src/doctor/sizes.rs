@@ -35,28 +35,39 @@ const STOCK_IMAGES: [&str; 2] = ["://cloud-images.ubuntu.com/", "://cloud.debian
 /// `template` is the config of the VM that is cloned, or empty for an image.
 pub fn check(group: &Group, desired: &Desired, template: &VmConfig) -> Vec<Finding> {
     let hardware = &desired.hardware;
-    let cpus = hardware.cpus_with(template);
-    let too_few_cpus = (enforces(group, "NumCPU") && cpus < KUBEADM_CPUS).then(|| {
-        failed(format!(
-            "cpu.cores: kubeadm refuses a control plane with {cpus} CPU; give it {KUBEADM_CPUS} or more"
-        ))
-    });
+    let too_few_cpus = check_cpus(group, hardware.cpus_with(template));
     let memory = check_memory(group, hardware.memory_with(template));
     let disk = check_disk(group, &desired.source, hardware.root_size_with(template));
     [too_few_cpus, memory, disk].into_iter().flatten().collect()
 }
 
-/// The findings on machines that are made from an image. A clone's size depends on its template.
+/// The findings that do not depend on a VM template. A clone has its template's size wherever the spec gives none.
 pub fn check_without_proxmox(cluster: &Cluster) -> Vec<Finding> {
     let of_group = |group: &Group| {
         let found = match Desired::new(Default::default(), &group.spec, &cluster.spec) {
-            Ok(Desired { source: Source::Template(..), .. }) => Vec::new(),
+            Ok(Desired { source: Source::Template(..), hardware, .. }) => {
+                let cpus =
+                    hardware.cores.zip(hardware.sockets).map(|_| hardware.cpus_with(&VmConfig::default()));
+                let too_few_cpus = cpus.and_then(|cpus| check_cpus(group, cpus));
+                too_few_cpus
+                    .into_iter()
+                    .chain(hardware.memory.and_then(|it| check_memory(group, it)))
+                    .collect()
+            }
             Ok(desired) => check(group, &desired, &VmConfig::default()),
             Err(state) => vec![Finding::failed(Check::Machine, state)],
         };
         found.into_iter().map(|finding| finding.about(&group.name)).collect::<Vec<_>>()
     };
     cluster.groups.iter().flat_map(of_group).collect()
+}
+
+fn check_cpus(group: &Group, cpus: u64) -> Option<Finding> {
+    (enforces(group, "NumCPU") && cpus < KUBEADM_CPUS).then(|| {
+        failed(format!(
+            "cpu.cores: kubeadm refuses a control plane with {cpus} CPU; give it {KUBEADM_CPUS} or more"
+        ))
+    })
 }
 
 fn check_memory(group: &Group, memory: u64) -> Option<Finding> {

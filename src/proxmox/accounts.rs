@@ -28,6 +28,14 @@ impl Client {
             .map(drop)
     }
 
+    /// Deletes a user with its tokens and rights. One that is gone already is no error.
+    pub(crate) async fn delete_user(&self, user: &str) -> Result<()> {
+        match self.call(Request::new(Method::DELETE, "/access/users/{userid}").arg(user)).await {
+            Err(error) if error.message.contains("no such user") => Ok(()),
+            result => result,
+        }
+    }
+
     pub(crate) async fn add_pool(&self, pool: &str) -> Result<()> {
         self.add(Request::post("/pools").param("poolid", pool)).await.map(drop)
     }

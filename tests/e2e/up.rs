@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::terminal::{CTRL_C, Terminal};
 
-const TOKENS: [&str; 2] = ["capve@pve!up-c", "capve-csi@pve!csi-c"];
+const TOKENS: [&str; 2] = ["capve-up-c@pve!capi", "capve-csi-c@pve!csi"];
 
 async fn capve(lab: &Lab, arguments: &str) -> Result<Output> {
     let home = TempDir::new()?;
@@ -75,9 +75,12 @@ fn repeated_failure_ends_up_with_the_cause_and_down_leaves_nothing() {
         for (flags, refusal) in [
             ("--kubernetes-version 1.36.0", "go to v1.35 first"),
             ("--endpoint 127.9.0.2", "--endpoint cannot change"),
+            ("--addresses 192.0.2.20-192.0.2.41/24 --gateway 192.0.2.1", "--services 192.0.2.40/29 overlaps"),
         ] {
             assert_ends(&capve(lab, &format!("up c --yes {flags}")).await?, 2, &[refusal]);
         }
+        let twin = format!("up twin --yes {login} --endpoint 127.9.0.1");
+        assert_ends(&capve(lab, &twin).await?, 2, &["the endpoint of another cluster"]);
         assert_ends(&capve(lab, "down c").await?, 2, &["give --yes"]);
         assert_ends(&capve(lab, &format!("down c --yes {login}")).await?, 0, &["is gone"]);
         assert_eq!(

@@ -85,7 +85,12 @@ fn baked_machines_install_nothing_and_the_load_balancer_keeps_the_image() {
 fn what_cannot_work_on_any_proxmox_is_not_printed() {
     for flags in [
         "--control-plane-cores 1",
+        "--template 9000 --control-plane-cores 1",
+        "--template 9000 --worker-memory 8Mi",
         "--pod-cidr 10.96.0.0/16",
+        "--service-cidr 192.0.2.0/24",
+        "--addresses 192.0.2.5-192.0.2.39/24 --gateway 192.0.2.1",
+        "--addresses 192.0.2.20-192.0.2.39/24 --gateway 192.0.2.10",
         "--addresses 192.0.2.20-192.0.2.39/24 --gateway 10.0.0.1",
     ] {
         let output = dry_run(&format!("--endpoint 192.0.2.10 {flags}"));
@@ -96,6 +101,9 @@ fn what_cannot_work_on_any_proxmox_is_not_printed() {
 #[test]
 fn bad_flags_are_refused_by_their_name() {
     assert!(String::from_utf8_lossy(&dry_run("").stderr).contains("give --endpoint"));
+    let prefixes =
+        dry_run("--endpoint 192.0.2.10/16 --addresses 192.0.2.20-192.0.2.39/24 --gateway 192.0.2.1");
+    assert!(String::from_utf8_lossy(&prefixes.stderr).contains("--addresses has /24 and --endpoint /16"));
     for (flags, words) in [
         ("--control-planes 2", "must be odd"),
         ("--worker-memory 4096", "such as 512Mi"),
@@ -109,6 +117,17 @@ fn bad_flags_are_refused_by_their_name() {
             "must be outside",
         ),
         ("--services 192.0.2.0/28", "overlaps"),
+        (
+            "--services 192.0.2.1-192.0.2.5 --addresses 192.0.2.20-192.0.2.39/24 --gateway 192.0.2.1",
+            "overlaps",
+        ),
+        ("--workers 4294967295", "from 0 to 5000"),
+        ("--pod-cidr 10.244.0.0/25", "between a /8 and a /24"),
+        ("--service-cidr 10.0.0.0/11", "between a /12 and a /28"),
+        ("--apt-mirror http:mirror.example.com", "--apt-mirror must be an http://"),
+        ("--http-proxy me:hunter2@proxy.example.com:3128", "--http-proxy must be an http://"),
+        ("--host root:hunter2@pve1.invalid", "--host must be one host"),
+        ("--kube-vip-image=", "must be an image's name"),
         ("--kubeconfig missing", "no usable kubeconfig"),
         ("--cni calico", "must be flannel, cilium, none"),
         ("--addon page.html", "--addon page.html: it is not a manifest"),
@@ -121,5 +140,6 @@ fn bad_flags_are_refused_by_their_name() {
             output.status.code() == Some(2) && said.contains(words) && output.stdout.is_empty(),
             "{flags}: {said}"
         );
+        assert!(!said.contains("hunter2"), "{said}");
     }
 }

@@ -17,7 +17,7 @@ const PRIVILEGES: &[&str] = &[
 pub(super) fn plan(cluster: &str, storage: &str, pool: Option<&str>) -> Plan {
     let vms = pool.map_or("/vms".into(), |pool| format!("/pool/{pool}"));
     Plan {
-        user: "capve-csi@pve".into(),
+        user: super::csi_user(cluster),
         comment: "Proxmox CSI plugin",
         pool: pool.map(str::to_owned),
         storage: None,
@@ -27,8 +27,7 @@ pub(super) fn plan(cluster: &str, storage: &str, pool: Option<&str>) -> Plan {
             privileges: PRIVILEGES,
             paths: vec!["/".into(), "/nodes".into(), vms, format!("/storage/{storage}")],
         }],
-        // A token's name must start with a letter, and a cluster's need not.
-        token_name: format!("csi-{cluster}"),
+        token_name: "csi".into(),
         existing_tokens: Vec::new(),
     }
 }

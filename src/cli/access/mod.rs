@@ -15,14 +15,17 @@ pub(crate) use self::{
     session::{Session, Token},
     wanted::Wanted,
 };
-use super::ask::{Ask, Stop};
+use super::{
+    ask::{Ask, Stop},
+    values::Unquoted,
+};
 use crate::proxmox::{Credentials, Fingerprint, api_url};
 
 #[derive(clap::Args, Debug)]
 #[group(id = "access")]
 pub(crate) struct Args {
     /// The Proxmox host to log in to: a name, name:port or URL
-    #[arg(long, value_parser = host)]
+    #[arg(long, value_parser = Unquoted(host))]
     pub host: Option<Url>,
     /// The administrator to log in as
     #[arg(long, value_name = "USER", default_value = "root@pam", value_parser = account)]
@@ -55,6 +58,16 @@ impl Args {
         let credentials = password::log_in(&gate, &self.login, self.password_stdin, ask).await?;
         Session::open(credentials, shown).await
     }
+}
+
+/// The user of a cluster's own token. A token has all its user's rights, so clusters share no user.
+pub(crate) fn cluster_user(cluster: &str) -> String {
+    format!("capve-up-{cluster}@pve")
+}
+
+/// The user of a cluster's CSI plugin.
+pub(crate) fn csi_user(cluster: &str) -> String {
+    format!("capve-csi-{cluster}@pve")
 }
 
 fn host(text: &str) -> Result<Url, &'static str> {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cli::ask::{Stop, say},
-    proxmox::{Client, Credentials, ErrorKind, Fingerprint, Version},
+    proxmox::{Client, Credentials, ErrorKind, Fingerprint, Version, VmRow},
 };
 
 const OLDEST_MAJOR: u32 = 8;
@@ -113,6 +113,13 @@ impl Session {
         self.with_existing_tokens(csi::plan(cluster, storage, pool)).await
     }
 
+    /// The VMIDs of the VM templates called `name`.
+    pub async fn templates_named(&self, name: &str) -> Result<Vec<u32>, Stop> {
+        let vms = self.client.inventory().await?.vms;
+        let is_named = |row: &&VmRow| row.name.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(name));
+        Ok(vms.values().filter(|row| row.is_template).filter(is_named).map(|row| row.at.vmid.0).collect())
+    }
+
     async fn with_existing_tokens(&self, plan: Plan) -> Result<Plan, Stop> {
         Ok(Plan { existing_tokens: self.client.token_names(&plan.user).await?, ..plan })
     }
@@ -154,6 +161,14 @@ impl Session {
     pub async fn delete_token(&self, id: &str) -> Result<(), Stop> {
         let (user, name) = id.rsplit_once('!').ok_or_else(|| "a token's ID is user@realm!name".to_owned())?;
         Ok(self.client.delete_token(user, name).await?)
+    }
+
+    /// Deletes a user and its rights, unless it has a token. A cluster of the same name elsewhere may use that.
+    pub async fn delete_user_if_unused(&self, user: &str) -> Result<(), Stop> {
+        if self.client.token_names(user).await?.is_empty() {
+            self.client.delete_user(user).await?;
+        }
+        Ok(())
     }
 
     async fn prepare(&self, plan: &Plan) -> Result<(), Stop> {
@@ -257,6 +272,8 @@ mod tests {
         let report = doctor::examine(Ok(session.credentials().clone()), &[]).await;
         assert!(report.ok, "{report}");
         assert_eq!(session.plan(&Wanted::default()).await.unwrap().token_id(), "capve@pve!capi");
+        let name = sim.vm(9000).unwrap().get("name").unwrap().to_uppercase();
+        assert_eq!(session.templates_named(&name).await.unwrap(), [9000]);
         assert_eq!(sim.write_count(), 1, "only the login is a write");
     }
 
@@ -266,6 +283,7 @@ mod tests {
             let (_sim, _server, session) = logged_in(version).await;
             let plan = session.plan_csi("1st", "shared", Some("k8s")).await.unwrap();
             let token = session.make_token(&plan).await.unwrap();
+            session.make_token(&session.plan_csi("wider", "local", None).await.unwrap()).await.unwrap();
             let client = Client::connect(token.credentials().unwrap()).unwrap();
             for (path, privilege, is_granted) in [
                 ("/storage/shared", "Datastore.Allocate", true),
@@ -278,9 +296,15 @@ mod tests {
                 assert_eq!(held.grants(path, privilege), is_granted, "{privilege} on {path}");
             }
 
+            let has_rights =
+                async || session.client.acl().await.unwrap().iter().any(|it| it.holder == plan.user);
+            session.delete_user_if_unused(&plan.user).await.unwrap();
+            assert!(has_rights().await);
             for _ in 0..2 {
-                session.delete_token("capve-csi@pve!csi-1st").await.unwrap();
+                session.delete_token("capve-csi-1st@pve!csi").await.unwrap();
+                session.delete_user_if_unused(&plan.user).await.unwrap();
             }
+            assert!(!has_rights().await);
             assert_eq!(client.version().await.unwrap_err().kind, ErrorKind::Unauthorized);
         }
     }

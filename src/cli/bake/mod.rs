@@ -13,7 +13,7 @@ use super::{
     downloads::DownloadFlags,
     management::Management,
     survey::Survey,
-    values::{self, Version, trimmed},
+    values::{self, Unquoted, Version, trimmed},
 };
 use crate::{
     api::units::Span,
@@ -72,7 +72,7 @@ struct Flags {
     #[arg(long, help_heading = "Template", value_name = "VERSION")]
     kubernetes_version: Option<Version>,
     /// An Ubuntu or Debian cloud image [default: Ubuntu's]
-    #[arg(long, help_heading = "Template", value_name = "URL", value_parser = values::url)]
+    #[arg(long, help_heading = "Template", value_name = "URL", value_parser = Unquoted(values::url))]
     image_url: Option<String>,
     /// That image's checksum, as sha256:HEX
     #[arg(long, help_heading = "Template", value_name = "SUM", value_parser = trimmed::<String>, requires = "image_url")]
@@ -94,7 +94,7 @@ struct Flags {
     #[arg(long, help_heading = "Network while baking", value_name = "NAME", value_parser = trimmed::<String>)]
     bridge: Option<String>,
     /// A VLAN tag on that bridge
-    #[arg(long, help_heading = "Network while baking", value_name = "TAG", value_parser = clap::value_parser!(u32).range(1..=4094))]
+    #[arg(long, help_heading = "Network while baking", value_name = "TAG", value_parser = values::vlan)]
     vlan: Option<u32>,
     /// A free address, such as 192.0.2.9/24 [default: DHCP]
     #[arg(long, help_heading = "Network while baking", value_name = "ADDRESS/PREFIX", value_parser = values::address_in_subnet, requires = "gateway")]

@@ -18,6 +18,9 @@ use crate::{
 pub(super) struct Recipe {
     pub blueprint: Blueprint,
     pub cni: Cni,
+    /// The range of `--services`, which later flags must keep clear of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub services: Option<String>,
     /// The blueprints that some objects may still follow, while a change is being written or after one was cut short.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Blueprint>,

@@ -122,8 +122,15 @@ impl Choices<'_> {
         let flags = self.flags;
         let endpoint = values::address(&cluster.endpoint.host).unwrap_or(Ipv4Addr::UNSPECIFIED);
         let hosts = self.survey.subnet_of(cluster).filter(|(subnet, _)| subnet.contains(&endpoint));
-        let given =
-            flags.addresses.map(|range| range.prefix).or(flags.endpoint.and_then(|(_, prefix)| prefix));
+        let given = match (flags.addresses.map(|range| range.prefix), flags.endpoint.and_then(|(_, it)| it)) {
+            (Some(machines), Some(own)) if machines != own => {
+                return Err(format!(
+                    "--addresses has /{machines} and --endpoint /{own}: give both the subnet's prefix"
+                )
+                .into());
+            }
+            (machines, own) => machines.or(own),
+        };
         let prefix =
             given.or(known.map(|known| known.prefix)).or(hosts.map(|(subnet, _)| subnet.prefix_len()));
         let parse = |text: &str| {

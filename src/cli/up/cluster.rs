@@ -60,7 +60,7 @@ pub(super) async fn with_live_counts(
 }
 
 pub(super) async fn endpoints_in_use(store: &Store) -> Vec<String> {
-    // Someone who may not list every namespace only gets a poorer proposal.
+    // Someone who may not list every namespace is left with the doctor's probe of the address.
     let clusters = store.within(None).list(CLUSTER, "").await.unwrap_or_default();
     clusters
         .iter()

@@ -59,7 +59,6 @@ impl Extras {
             Some(Cni::Manifest(source)) => vec![Addon::new("cni", manifest("--cni", source).await?)],
         };
         if let Some(range) = &self.services {
-            check_services(cluster, range)?;
             all.extend(addons::services(cluster, &range.text));
         }
         for source in &self.addon {
@@ -93,14 +92,18 @@ fn cni(text: &str) -> Result<Cni, &'static str> {
     }
 }
 
-fn check_services(cluster: &Blueprint, range: &ServiceRange) -> Result<(), String> {
+pub(super) fn check_services(cluster: &Blueprint, range: &ServiceRange) -> Result<(), String> {
     let machines = cluster
         .network
         .addresses
         .iter()
         .flat_map(|pool| &pool.ranges)
         .filter_map(|range| values::first_and_last(range));
-    let endpoint = cluster.endpoint.host.parse().ok().map(|address: Ipv4Addr| (address, address));
+    let subnet =
+        cluster.network.addresses.as_ref().map(|pool| pool.subnet).or(cluster.endpoint.load_balancer);
+    let singles =
+        subnet.map(|subnet| subnet.gateway.to_string()).into_iter().chain([cluster.endpoint.host.clone()]);
+    let singles = singles.filter_map(|text| text.parse().ok()).map(|address: Ipv4Addr| (address, address));
     let overlaps = |(first, last): &(Ipv4Addr, Ipv4Addr)| {
         first <= range.addresses.end() && range.addresses.start() <= last
     };
@@ -109,7 +112,7 @@ fn check_services(cluster: &Blueprint, range: &ServiceRange) -> Result<(), Strin
             IpNet::V4(range) => Some((range.network(), range.broadcast())),
             IpNet::V6(_) => None,
         });
-    match machines.chain(endpoint).chain(inner).find(overlaps) {
+    match machines.chain(singles).chain(inner).find(overlaps) {
         Some((first, _)) => Err(format!(
             "--services {} overlaps the cluster's own addresses, at {first}: choose another range",
             range.text

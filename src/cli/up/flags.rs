@@ -4,13 +4,13 @@ use std::net::Ipv4Addr;
 
 use ipnet::IpNet;
 
-use super::baking::BakeFlags;
+use super::{baking::BakeFlags, provider::image_name};
 use crate::{
     api::source::TemplateSelector,
     blueprint::{Blueprint, Source},
     cli::{
         downloads::DownloadFlags,
-        values::{self, Addresses, Version, trimmed},
+        values::{self, Addresses, Unquoted, Version, trimmed},
     },
 };
 
@@ -21,7 +21,7 @@ pub(super) struct Flags {
     #[arg(long, help_heading = "Machines", value_name = "N", value_parser = values::control_planes)]
     pub control_planes: Option<u32>,
     /// The number of workers; with 0 the control plane takes the workloads [default: 2]
-    #[arg(long, help_heading = "Machines", value_name = "N", value_parser = trimmed::<u32>)]
+    #[arg(long, help_heading = "Machines", value_name = "N", value_parser = values::workers)]
     pub workers: Option<u32>,
     /// Such as v1.34.3; with --template, the one in it. An upgrade goes one minor version at a time
     #[arg(long, help_heading = "Machines", value_name = "VERSION")]
@@ -48,7 +48,7 @@ pub(super) struct Flags {
     #[arg(long, help_heading = "Machines", value_name = "VMID|NAME", value_parser = trimmed::<String>)]
     pub template: Option<String>,
     /// Another Ubuntu or Debian cloud image
-    #[arg(long, help_heading = "Machines", value_name = "URL", value_parser = values::url, conflicts_with = "template")]
+    #[arg(long, help_heading = "Machines", value_name = "URL", value_parser = Unquoted(values::url), conflicts_with = "template")]
     image_url: Option<String>,
     /// That image's checksum, as sha256:HEX
     #[arg(long, help_heading = "Machines", value_name = "SUM", value_parser = trimmed::<String>, requires = "image_url")]
@@ -78,13 +78,13 @@ pub(super) struct Flags {
     #[arg(long, help_heading = "Network", value_name = "NAME", value_parser = trimmed::<String>)]
     bridge: Option<String>,
     /// A VLAN tag on that bridge
-    #[arg(long, help_heading = "Network", value_name = "TAG", value_parser = clap::value_parser!(u32).range(1..=4094))]
+    #[arg(long, help_heading = "Network", value_name = "TAG", value_parser = values::vlan)]
     vlan: Option<u32>,
     /// [default: 10.244.0.0/16]
-    #[arg(long, help_heading = "Network", value_name = "CIDR", value_parser = values::cidr)]
+    #[arg(long, help_heading = "Network", value_name = "CIDR", value_parser = values::pod_cidr)]
     pod_cidr: Option<IpNet>,
     /// [default: 10.96.0.0/12]
-    #[arg(long, help_heading = "Network", value_name = "CIDR", value_parser = values::cidr)]
+    #[arg(long, help_heading = "Network", value_name = "CIDR", value_parser = values::service_cidr)]
     service_cidr: Option<IpNet>,
 
     /// The storage for the VMs' disks [default: the VM template's, or one that all hosts have, shared if possible]
@@ -106,7 +106,7 @@ pub(super) struct Flags {
     #[command(flatten)]
     downloads: DownloadFlags,
     /// Another image of kube-vip
-    #[arg(long, help_heading = "Downloads", value_name = "IMAGE", value_parser = trimmed::<String>)]
+    #[arg(long, help_heading = "Downloads", value_name = "IMAGE", value_parser = image_name)]
     kube_vip_image: Option<String>,
 }
 

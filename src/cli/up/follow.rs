@@ -57,16 +57,19 @@ pub(super) fn admin_context(name: &str) -> String {
     format!("{name}-admin@{name}")
 }
 
-/// Refuses to replace a file that is anything but an earlier kubeconfig of this cluster.
+/// Refuses a missing folder, and a file that holds anything but an earlier kubeconfig of this cluster.
 pub(super) fn check_kubeconfig_path(name: &str, path: &Path) -> Result<(), String> {
-    let is_ours = |file: Kubeconfig| file.contexts.iter().all(|context| context.name == admin_context(name));
-    match !path.exists() || Kubeconfig::read_from(path).is_ok_and(is_ours) {
-        true => Ok(()),
-        false => Err(format!(
-            "{} exists, and is not this cluster's kubeconfig: name another with --write-kubeconfig",
-            path.display()
-        )),
-    }
+    // Any YAML mapping reads as a kubeconfig without contexts.
+    let is_ours = |file: Kubeconfig| matches!(&file.contexts[..], [only] if only.name == admin_context(name));
+    let has_folder = path.parent().is_some_and(|folder| folder.join(".").is_dir());
+    let problem = match path.metadata() {
+        Err(_) if has_folder => return Ok(()),
+        Err(_) => "is in a folder that does not exist",
+        Ok(file) if file.is_file() && file.len() == 0 => return Ok(()),
+        Ok(_) if Kubeconfig::read_from(path).is_ok_and(is_ours) => return Ok(()),
+        Ok(_) => "exists, and is not this cluster's kubeconfig",
+    };
+    Err(format!("{} {problem}: name another with --write-kubeconfig", path.display()))
 }
 
 /// Says whether the cluster has a kubeconfig yet. The file is whole or absent, and only its owner can read it.
@@ -82,4 +85,28 @@ pub(super) async fn write_kubeconfig(store: &Store, name: &str, path: &Path) -> 
         format!("cannot write {}: {error}; name another with --write-kubeconfig", path.display())
     })?;
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_empty_file_or_this_clusters_kubeconfig_is_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        assert_eq!(check_kubeconfig_path("c", &path), Ok(()));
+        assert_eq!(check_kubeconfig_path("c", Path::new("not-there.kubeconfig")), Ok(()));
+        assert!(check_kubeconfig_path("c", &path.join("below")).unwrap_err().contains("folder"));
+        for (text, is_replaced) in [
+            ("", true),
+            ("contexts: [{name: c-admin@c}]", true),
+            ("contexts: [{name: c-admin@c}, {name: work}]", false),
+            ("replicas: 3", false),
+            ("# notes", false),
+        ] {
+            std::fs::write(&path, text).unwrap();
+            assert_eq!(check_kubeconfig_path("c", &path).is_ok(), is_replaced, "{text}");
+        }
+    }
 }

@@ -5,7 +5,7 @@ use super::{
     changes::{self, Recipe},
     choices::Choices,
     cluster,
-    extras::Cni,
+    extras::{Cni, check_services},
     plan::{CsiPlan, Plan},
     provider::{self, Missing},
     token::{self, Access},
@@ -18,6 +18,7 @@ use crate::{
         ask::{Ask, Stop, say},
         store::{SECRET, Store},
         survey::Survey,
+        values,
     },
     doctor,
     proxmox::{Client, Credentials},
@@ -46,11 +47,18 @@ impl Args {
         };
         let survey = match access.credentials().filter(|_| old.is_none()) {
             Some(credentials) => {
-                Survey::read(&Client::connect(credentials.clone())?, &self.flags.allowed_hosts, taken).await?
+                Survey::read(&Client::connect(credentials.clone())?, &self.flags.allowed_hosts, taken.clone())
+                    .await?
             }
             None => Survey::default(),
         };
         let mut new = self.recipe(store, namespace, old.as_ref(), &survey, ask).await?;
+        let endpoint = &new.blueprint.endpoint.host;
+        if old.is_none() && taken.contains(endpoint) {
+            return Err(
+                format!("{endpoint} is the endpoint of another cluster: give another --endpoint").into()
+            );
+        }
         let bake = baking::plan(
             &mut new.blueprint,
             old.as_ref().map(|old| &old.blueprint),
@@ -111,7 +119,10 @@ impl Args {
         blueprint.kube_vip.services |= self.extras.services.is_some();
         self.flags.bake.apply_to(&mut blueprint, old.map(|old| &old.blueprint))?;
         let cni = self.extras.cni.clone().or(old.map(|old| old.cni.clone())).unwrap_or_default();
-        let new = Recipe { blueprint, cni, earlier: Vec::new() };
+        let stored_range = || values::service_range(old?.services.as_ref()?).ok();
+        let services = self.extras.services.clone().or_else(stored_range);
+        services.iter().try_for_each(|range| check_services(&blueprint, range))?;
+        let new = Recipe { blueprint, cni, services: services.map(|range| range.text), earlier: Vec::new() };
         if let Some((old, store)) = old.zip(store) {
             old.check_change(&new)?;
             if let Some(wanted) = self.flags.kubernetes_version {

@@ -4,7 +4,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    api::OWN_TOKEN_ANNOTATION,
+    api::{OWN_TOKEN_ANNOTATION, source::TemplateSelector},
     blueprint::{Blueprint, Source},
     cli::{
         access::{self, Plan, Session, Token, Wanted},
@@ -75,18 +75,20 @@ impl Access {
     /// What must be made in Proxmox for the cluster to have a token.
     pub async fn plan(&self, cluster: &Blueprint) -> Result<Option<Plan>, Stop> {
         let Self::Password(session) = self else { return Ok(None) };
+        // With a pool, only the templates in it could be cloned.
+        let template = match (&cluster.source, &cluster.proxmox.resource_pool) {
+            (Source::Template(TemplateSelector { name: Some(name), .. }), Some(_)) => {
+                session.templates_named(&name.to_string()).await?
+            }
+            (Source::Template(template), Some(_)) => Vec::from_iter(template.vmid),
+            _ => Vec::new(),
+        };
         let wanted = Wanted {
-            token_name: format!("up-{}", cluster.name),
+            user: access::cluster_user(&cluster.name),
             pool: cluster.proxmox.resource_pool.clone(),
             file_storage: cluster.proxmox.file_storage.clone(),
             load_balancer: cluster.endpoint.load_balancer.is_some(),
-            // With a pool, only the templates in it could be cloned.
-            template: match &cluster.source {
-                Source::Template(template) if cluster.proxmox.resource_pool.is_some() => {
-                    Vec::from_iter(template.vmid)
-                }
-                _ => Vec::new(),
-            },
+            template,
             ..Wanted::default()
         };
         session.plan(&wanted).await.map(Some)

@@ -125,7 +125,7 @@ async fn ensure_installer_has_finished(cluster: &RealCluster<'_>) -> Result<()> 
 pub async fn down(lab: &RealLab, home: &Home) -> Result<()> {
     capve(lab, home, &format!("down {CLUSTER} {}", lab.pve.login_flags())).await?;
     lab.pve.ensure_nothing_left()?;
-    ensure!(lab.pve.token(&format!("capve@pve!up-{CLUSTER}")).is_none(), "the token is left");
+    ensure!(lab.pve.token(&format!("capve-up-{CLUSTER}@pve!capi")).is_none(), "the token is left");
     // The garbage collector takes Cluster API's own Secrets.
     eventually("the namespace to be empty", async || {
         match lab.kubectl(&["get", "--output=name", KINDS]).await? {
