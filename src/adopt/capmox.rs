@@ -132,7 +132,7 @@ pub(super) struct MachineSpec {
     pub vmid_range: Option<VmidRange>,
     pub checks: Checks,
     pub allowed_nodes: Vec<Name>,
-    /// The one host, in `v1alpha1`. Any `allowedNodes` come before it.
+    /// The one host, in `v1alpha1`. It comes before any `allowedNodes`.
     pub target: Option<Name>,
     pub tags: Vec<Tag>,
     #[serde(rename = "providerID")]

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Object, Objects, Refusals, Vms, pause::UNDOING, references};
-use crate::{api::ADOPTED_ANNOTATION, capi::PAUSED_ANNOTATION};
+use crate::{api::ADOPTED_ANNOTATION, capi::PAUSED_ANNOTATION, datacenter::Vm, proxmox::VmConfig};
 
 /// The control planes that go by the `cloned-from` annotations alone, and so roll no adopted machine.
 const CONTROL_PLANES: [&str; 4] =
@@ -162,5 +162,34 @@ pub(super) fn remarks(objects: &Objects, vms: &Vms) -> Vec<String> {
                 .into(),
         );
     }
+    let in_use = objects.old_templates().filter(|old| objects.is_in_use(old.name()));
+    remarks.extend(in_use.filter(|old| objects.sample_of(old.name(), vms).is_none()).map(|old| {
+        format!(
+            "{old} has no VM to learn from. New machines call their NICs eth0, eth1 and so on, and have one socket if it \
+             gives only numCores"
+        )
+    }));
+    remarks.extend(objects.groups().filter_map(|group| {
+        let domain = group.pointer("/spec/template/spec/failureDomain")?.as_str().filter(|it| !it.is_empty())?;
+        Some(format!(
+            "{group} names the failure domain {domain}, which CAPMOX ignores. capve places no new machine of it until the \
+             PveCluster's spec.failureDomains has that name and its hosts"
+        ))
+    }));
     remarks
+}
+
+/// CAPMOX drops a Proxmox template's VLAN whenever it rewrites a NIC, and capve keeps it on the same bridge. `spec` is
+/// the new machine's, `source` the config of the VM that it clones, and `sample` that of a VM which CAPMOX has made.
+pub(crate) fn dropped_vlan(spec: &Value, source: &Vm, sample: &VmConfig) -> Option<String> {
+    spec["interfaces"].as_array()?.iter().enumerate().find_map(|(index, nic)| {
+        let key = format!("net{index}");
+        let inherited = source.config.properties(&key);
+        let is_kept = nic["vlan"].is_null() && nic["bridge"].as_str() == inherited.get("bridge");
+        let tag = inherited.get("tag").filter(|_| is_kept && sample.properties(&key).get("tag").is_none())?;
+        Some(format!(
+            "new machines would inherit VLAN {tag} from {key} of the template {}, and CAPMOX's have none: take it off there",
+            source.at
+        ))
+    })
 }

@@ -3,10 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{
-    Found, Object, Objects, Plan, Refusals, Step, Vms, Wait,
+    Object, Objects, Plan, Refusals, Step, Vms, Wait,
     capmox::SECRET_FINALIZER,
     check, machine,
-    objects::vmid_of,
     pause::{self, ADOPTING},
     references::{self, Provider},
     step::Edit,
@@ -14,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{ADOPTED_ANNOTATION, GROUP},
-    capi::{CLONED_FROM_ANNOTATION, CLUSTER_NAME_LABEL, PAUSED_ANNOTATION},
+    capi::{CLUSTER_NAME_LABEL, PAUSED_ANNOTATION},
 };
 
 /// Parts of the keys that describe an object's own state, and not what it stands for.
@@ -45,12 +44,13 @@ pub(super) fn plan(objects: &Objects, vms: &Vms) -> Result<Plan, Refusals> {
     for old in objects.old_templates() {
         match template(objects, vms, &translator, old) {
             Ok(new) => {
-                work.extend(
-                    objects
-                        .get("PveMachineTemplate", old.name())
-                        .is_none()
-                        .then(|| Step::create(new.clone())),
-                );
+                match objects.get("PveMachineTemplate", old.name()) {
+                    None => work.push(Step::create(new.clone())),
+                    Some(made) if !has_begun && made["spec"] != new["spec"] => {
+                        refusals.push(format!("{made} is not what {old} translates to now: delete it"));
+                    }
+                    Some(_) => {}
+                }
                 manifests.extend(objects.is_in_use(old.name()).then_some(new));
             }
             Err(refusal) => refusals.push(refusal),
@@ -73,7 +73,10 @@ pub(super) fn plan(objects: &Objects, vms: &Vms) -> Result<Plan, Refusals> {
         return Err(refusals);
     }
 
-    let mut steps = if has_begun { Vec::new() } else { try_capve(objects, &manifests[0]) };
+    let mut steps = match has_begun {
+        true => Vec::from_iter(switch_secret(objects)),
+        false => try_capve(objects, &manifests[0]),
+    };
     steps.extend(pause::around(objects, ADOPTING, work));
     manifests.extend(objects.old_pools().into_iter().map(pool_manifest));
     Ok(Plan { steps, manifests, remarks: check::remarks(objects, vms) })
@@ -139,6 +142,13 @@ fn try_capve(objects: &Objects, wanted: &Value) -> Vec<Step> {
     steps
 }
 
+/// A run that goes on with an adoption may name another Secret.
+fn switch_secret(objects: &Objects) -> Option<Step> {
+    let (new, wanted) = (objects.new_cluster()?, json!({"name": objects.chosen_secret.as_ref()?}));
+    let change = json!({"spec": {"credentialsRef": wanted}});
+    (new["spec"]["credentialsRef"] != wanted).then(|| Step::patch(format!("Update {new}"), new, change))
+}
+
 /// CAPMOX ignores an object that is paused or has no owner. Without an owner, none is deleted along with its Machine.
 fn disarm(objects: &Objects, old_cluster: &Object) -> Vec<Step> {
     let step = |old| {
@@ -172,11 +182,8 @@ fn template(
     translator: &Translator<'_>,
     old: &Object,
 ) -> Result<Value, String> {
-    let made_from_it =
-        objects.own("ProxmoxMachine").filter(|it| it.annotation(CLONED_FROM_ANNOTATION) == Some(old.name()));
-    let samples = made_from_it.filter_map(|machine| vms.get(&vmid_of(machine)?)?.as_ref().ok());
-    let sample: Option<&Found> = samples.min_by_key(|found| found.interfaces.is_empty());
-    let mut spec = json!({"template": {"spec": translator.machine(old, sample)?}});
+    let mut spec =
+        json!({"template": {"spec": translator.machine(old, objects.sample_of(old.name(), vms))?}});
     if let Some(metadata) = old.pointer("/spec/template/metadata") {
         spec["template"]["metadata"] = metadata.clone();
     }

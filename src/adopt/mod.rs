@@ -24,6 +24,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 pub(crate) use self::{
+    check::dropped_vlan,
     object::Object,
     objects::Objects,
     step::{Action, Step, Wait},

@@ -4,12 +4,13 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Object,
+    Found, Object, Vms,
     capmox::{ClusterSpec, spec_of},
     claims, references,
 };
 use crate::{
     api::{ADOPTED_ANNOTATION, HANDOVER_ANNOTATION},
+    capi::CLONED_FROM_ANNOTATION,
     proxmox::Vmid,
 };
 
@@ -108,6 +109,14 @@ impl Objects {
     /// Whether new machines are made from the template `name`.
     pub fn is_in_use(&self, name: &str) -> bool {
         self.groups().any(|group| references::template_name(group) == Some(name))
+    }
+
+    /// A VM that was made from the ProxmoxMachineTemplate `name`, if possible one whose guest has named its NICs.
+    pub fn sample_of<'a>(&self, name: &str, vms: &'a Vms) -> Option<&'a Found> {
+        let made_from_it =
+            self.own("ProxmoxMachine").filter(|it| it.annotation(CLONED_FROM_ANNOTATION) == Some(name));
+        let samples = made_from_it.filter_map(|machine| vms.get(&vmid_of(machine)?)?.as_ref().ok());
+        samples.min_by_key(|found| found.interfaces.is_empty())
     }
 
     /// The pools that CAPMOX has made from the ProxmoxCluster, whoever owns them now.

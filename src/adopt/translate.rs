@@ -31,7 +31,10 @@ impl<'a> Translator<'a> {
     pub fn new(objects: &'a Objects, old_cluster: &'a Object) -> Result<Self, String> {
         let spec: ClusterSpec = spec_of(old_cluster)?;
         let machines = objects.old_templates().chain(objects.own("ProxmoxMachine"));
-        let mut hosts = machines.flat_map(spec_of::<MachineSpec>).flat_map(|machine| machine.allowed_nodes);
+        let mut hosts = machines.flat_map(spec_of::<MachineSpec>).flat_map(|machine| {
+            let target = machine.target.filter(|_| !spec.allowed_nodes.is_empty());
+            machine.allowed_nodes.into_iter().chain(target)
+        });
         let are_hosts_per_machine = hosts.any(|host| !spec.allowed_nodes.contains(&host));
         Ok(Self { objects, old_cluster, spec, are_hosts_per_machine })
     }
@@ -104,10 +107,10 @@ impl<'a> Translator<'a> {
     }
 
     fn hosts(&self, spec: &MachineSpec) -> Vec<Name> {
-        match (&spec.allowed_nodes[..], &self.spec.allowed_nodes[..]) {
-            ([], []) => spec.target.iter().cloned().collect(),
-            ([], of_cluster) if self.are_hosts_per_machine => of_cluster.to_vec(),
-            (own, _) => own.to_vec(),
+        match (&spec.target, &spec.allowed_nodes[..]) {
+            (Some(target), _) => vec![target.clone()],
+            (None, []) if self.are_hosts_per_machine => self.spec.allowed_nodes.clone(),
+            (None, own) => own.to_vec(),
         }
     }
 

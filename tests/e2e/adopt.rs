@@ -165,6 +165,10 @@ fn an_adopted_cluster_keeps_its_machines_then_scales_rolls_and_goes_without_a_tr
         lab.pve.rename_vm(100, "other")?;
         adopt_expecting(lab, &[], 1, r#"is called "other""#).await?;
         lab.pve.rename_vm(100, all["VM 100"][0]["name"].as_str().context("no name")?)?;
+        let nic = lab.pve.vm(9000).and_then(|vm| vm.get("net0").map(str::to_owned)).context("no NIC")?;
+        lab.pve.set_config(9000, "net0", &format!("{nic},tag=10"))?;
+        adopt_expecting(lab, &[], 1, "would inherit VLAN 10").await?;
+        lab.pve.set_config(9000, "net0", &nic)?;
         adopt_expecting(lab, &["--finish"], 1, "is not adopted yet").await?;
         let printed = parse_manifests(&adopt_expecting(lab, &["--dry-run"], 0, "# The plan:").await?)?;
         ensure_same(&all, &snapshot(lab, &[&CLUSTER_API, &CAPMOX, &IPAM, &CAPVE]).await?)?;

@@ -162,3 +162,49 @@ fn a_proxmox_cluster_that_is_another_clusters_is_left_alone() {
     );
     assert!(world.plan(Goal::Finish).unwrap().steps.is_empty());
 }
+
+#[test]
+fn a_template_from_an_older_dry_run_is_refused_and_a_current_one_is_not() {
+    let mut world = World::new();
+    let manifests = world.plan(Goal::Adopt).unwrap().manifests;
+    world.objects.extend(manifests.into_iter().filter(|manifest| manifest["kind"] == "PveMachineTemplate"));
+    assert!(world.plan(Goal::Adopt).is_ok());
+    world.patch(
+        "ProxmoxMachineTemplate",
+        "demo-workers",
+        json!({"spec": {"template": {"spec": {"numCores": 9}}}}),
+    );
+    assert_refused(&world, Goal::Adopt, "is not what ProxmoxMachineTemplate demo-workers translates to");
+}
+
+#[test]
+fn what_later_machines_would_miss_is_remarked_on() {
+    let mut world = World::new();
+    world.patch(
+        "MachineDeployment",
+        "demo-workers",
+        json!({"spec": {"template": {"spec": {"failureDomain": "a"}}}}),
+    );
+    world.patch(
+        "ProxmoxMachine",
+        ROUTED,
+        json!({"metadata": {"annotations": {crate::capi::CLONED_FROM_ANNOTATION: "older"}}}),
+    );
+    let remarks = world.plan(Goal::Adopt).unwrap().remarks.join("\n");
+    assert!(
+        remarks.contains("names the failure domain a") && remarks.contains("demo-routed has no VM"),
+        "{remarks}"
+    );
+    assert!(World::new().plan(Goal::Adopt).unwrap().remarks.is_empty());
+}
+
+#[test]
+fn a_secret_that_is_named_in_the_middle_reaches_the_pve_cluster() {
+    let mut world = World::new();
+    assert!(!world.run(Goal::Adopt, 10));
+    let (mut objects, vms) = world.read();
+    assert!(objects.handover().is_some());
+    objects.chosen_secret = Some("other".into());
+    world.write(&Goal::Adopt.plan(&objects, &vms).unwrap().steps[0].action);
+    assert_eq!(world.get("PveCluster", "demo")["spec"]["credentialsRef"]["name"], "other");
+}

@@ -190,7 +190,14 @@ fn a_machines_hosts_may_lie_outside_the_clusters() {
     let hosts = ["demo", "demo-workers", "demo-routed"].map(|name| manifest(&world, name)["hosts"].clone());
     assert_eq!(json!(hosts), json!([null, ["gpu1"], ["pve1", "pve2", "pve3"]]));
 
+    let world = with_worker_template(json!({"target": "gpu1", "allowedNodes": ["pve1"]}));
+    assert_eq!(
+        json!(["demo", "demo-workers"].map(|name| manifest(&world, name)["hosts"].clone())),
+        json!([null, ["gpu1"]])
+    );
+
     let mut world = with_worker_template(json!({"target": "pve2"}));
+    assert_eq!(manifest(&world, "demo-workers")["hosts"], json!(["pve2"]));
     world.patch("ProxmoxCluster", "demo", json!({"spec": {"allowedNodes": null, "schedulerHints": null}}));
     assert_eq!(manifest(&world, "demo-workers")["hosts"], json!(["pve2"]));
     assert_eq!(manifest(&world, "demo")["placement"]["maxMemoryPercent"], 0);

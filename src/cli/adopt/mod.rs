@@ -150,6 +150,7 @@ impl Run<'_> {
         let mut refusals = rehearse::writes(&self.reader, &plan).await;
         if let Some((proxmox, inventory)) = self.proxmox.as_ref().zip(inventory).filter(|_| is_adoption) {
             refusals.extend(rehearse::new_machines(proxmox, &inventory, &mut plan).await?);
+            refusals.extend(rehearse::vlans(proxmox, &inventory, (&objects, &vms), &plan).await?);
         }
         Ok((objects, if refusals.is_empty() { Ok(plan) } else { Err(refusals) }))
     }
@@ -205,6 +206,8 @@ fn refuse(objects: &Objects, refusals: &Refusals) -> ExitCode {
     refusals.iter().for_each(|refusal| say(format_args!("  - {}", text::line(refusal))));
     say(if objects.handover().is_some() {
         format!("The cluster is paused. {}", text::GO_ON)
+    } else if objects.new_cluster().is_some() && !objects.is_adopted() {
+        "CAPMOX still has the cluster. Nothing uses its PveCluster yet, and --undo removes that.".into()
     } else {
         "The cluster is as it was.".into()
     });

@@ -7,11 +7,12 @@ use super::{
     read::{Proxmox, Reader},
 };
 use crate::{
-    adopt::{Plan, Refusals},
+    adopt::{Objects, Plan, Refusals, Vms, dropped_vlan},
     api::Reason,
     cli::ask::Stop,
+    datacenter::Vm,
     doctor::{self, Variables},
-    proxmox::{Inventory, Vmid},
+    proxmox::{Inventory, VmRow, Vmid},
 };
 
 /// The API server tries each write without storing it, which shows a missing right, a webhook or an old CRD.
@@ -50,6 +51,40 @@ pub(super) async fn new_machines(
         }
     }
     Ok(refusals)
+}
+
+/// The machine templates whose VMs would come up on another VLAN than those that CAPMOX has made.
+pub(super) async fn vlans(
+    proxmox: &Proxmox,
+    inventory: &Inventory,
+    (objects, vms): (&Objects, &Vms),
+    plan: &Plan,
+) -> Result<Refusals, Stop> {
+    let mut refusals = Vec::new();
+    for manifest in plan.manifests.iter().filter(|manifest| manifest["kind"] == "PveMachineTemplate") {
+        let (name, spec) = (
+            manifest["metadata"]["name"].as_str().unwrap_or_default(),
+            &manifest["spec"]["template"]["spec"],
+        );
+        let Some(sample) = objects.sample_of(name, vms) else { continue };
+        for row in inventory
+            .vms
+            .values()
+            .filter(|row| row.is_template && is_selected(&spec["source"]["template"], row))
+        {
+            let source = Vm::read(&proxmox.client, &row.at).await?;
+            let problem = source.and_then(|source| dropped_vlan(spec, &source, &sample.vm.config));
+            refusals.extend(problem.map(|problem| format!("ProxmoxMachineTemplate {name}: {problem}")));
+        }
+    }
+    Ok(refusals)
+}
+
+fn is_selected(selector: &Value, row: &VmRow) -> bool {
+    let has = |tag: &Value| {
+        row.tags.iter().any(|own| tag.as_str().is_some_and(|tag| own.eq_ignore_ascii_case(tag)))
+    };
+    selector["vmid"] == row.at.vmid.0 || selector["tags"].as_array().is_some_and(|tags| tags.iter().all(has))
 }
 
 /// CAPMOX clones any VM, or a snapshot of one, and capve only templates.
