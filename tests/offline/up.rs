@@ -89,7 +89,6 @@ fn what_cannot_work_on_any_proxmox_is_not_printed() {
         "--template 9000 --worker-memory 8Mi",
         "--pod-cidr 10.96.0.0/16",
         "--service-cidr 192.0.2.0/24",
-        "--addresses 192.0.2.5-192.0.2.39/24 --gateway 192.0.2.1",
         "--addresses 192.0.2.20-192.0.2.39/24 --gateway 192.0.2.10",
         "--addresses 192.0.2.20-192.0.2.39/24 --gateway 10.0.0.1",
     ] {

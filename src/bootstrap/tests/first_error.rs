@@ -49,8 +49,8 @@ fn a_chain_of_errors_is_named_by_its_root_however_the_commands_end() {
         (DownloadFailed, "URL", "[MIRROR] kubeadm.rpm: Curl error (28): Timeout was reached\n[FAILED] kubeadm.rpm: No more mirrors to try\nError: Error downloading packages:".into()),
         (PackageInstallFailed, "Give it -y", "Do you want to continue? [Y/n] Abort.".into()),
         (PackageInstallFailed, "unhold", "E: Held packages were changed and -y was used without --allow-change-held-packages.".into()),
-        (DownloadFailed, "sync", "E: Failed to fetch http://deb.example.org/jq.deb  Hash Sum mismatch\nE: Unable to fetch some archives".into()),
-        (DownloadFailed, "apt-get update", "E: Failed to fetch http://deb.example.org/jq.deb  404  Not Found\nE: Unable to fetch some archives".into()),
+        (DownloadFailed, "sync", "E: Failed to fetch http://deb.example.org/jq.deb Hash Sum mismatch\nE: Unable to fetch some archives".into()),
+        (DownloadFailed, "apt-get update", "E: Failed to fetch http://deb.example.org/jq.deb 404 Not Found\nE: Unable to fetch some archives".into()),
         (PackageInstallFailed, "signing key", "OpenPGP check for package \"kubeadm\" has failed: no keys".into()),
     ] {
         let root = chain.lines().next().unwrap().trim();
