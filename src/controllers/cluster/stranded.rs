@@ -18,6 +18,9 @@ use crate::{
     vm::{Goal, Record, RecordStore, pass::Pass, record::Attempt, stranded::Stranded},
 };
 
+/// What a VM waits for, and when to look again.
+type Wait = (String, Next);
+
 #[derive(Default)]
 pub struct Report {
     pub waiting: Vec<StrandedVm>,
@@ -41,8 +44,7 @@ pub async fn reconcile(
         let wait = match (&stranded.record.vm, datacenter) {
             (None, _) => None,
             (Some(attempt), _) if is_abandoned(cluster, attempt) => {
-                abandon(context, cluster, &stranded, attempt).await?;
-                None
+                abandon(context, cluster, &stranded, attempt).await?
             }
             (Some(_), Err(state)) => Some((state.to_string(), None)),
             (Some(_), Ok(datacenter)) => remove(context, cluster, datacenter, &mut stranded).await?,
@@ -58,13 +60,13 @@ pub async fn reconcile(
     Ok(report)
 }
 
-/// Gives what the removal waits for and when to look again, or `None` once nothing is left in Proxmox.
+/// Gives `None` once nothing is left in Proxmox.
 async fn remove(
     context: &Context,
     cluster: &mut PveCluster,
     datacenter: &Arc<Datacenter>,
     stranded: &mut Stranded,
-) -> Result<Option<(String, Next)>> {
+) -> Result<Option<Wait>> {
     let snapshot = match datacenter.inventory().await {
         Ok(snapshot) => snapshot,
         Err(error) => return Ok(Some((State::from(error).to_string(), None))),
@@ -78,10 +80,8 @@ async fn remove(
         );
         return Ok(Some((message, None)));
     }
-    let namesake = context.api::<PveMachine>(cluster).get_opt(stranded.machine()).await?;
-    let uuid_of = |machine: &PveMachine| Some(record_of(machine).ok()??.uuid);
-    if namesake.as_ref().and_then(uuid_of) == Some(stranded.record.uuid) {
-        return Ok(Some(("its PveMachine is still there, and looks after it".into(), None)));
+    if let Some(wait) = wait_for_machine(context, cluster, stranded).await? {
+        return Ok(Some(wait));
     }
     let (key, mut record) = (stranded.key(), stranded.record.clone());
     let mut poll_state = context.poll_states.lock().remove(&key).unwrap_or_default();
@@ -101,6 +101,18 @@ async fn remove(
     Ok(Some((rest.state.map(|state| state.to_string()).unwrap_or_default(), rest.wake_in)))
 }
 
+/// Until the PveMachine has gone, it may not have handed its claims over.
+async fn wait_for_machine(
+    context: &Context,
+    cluster: &PveCluster,
+    stranded: &Stranded,
+) -> Result<Option<Wait>> {
+    let namesake = context.api::<PveMachine>(cluster).get_opt(stranded.machine()).await?;
+    let uuid_of = |machine: &PveMachine| Some(record_of(machine).ok()??.uuid);
+    let is_there = namesake.as_ref().and_then(uuid_of) == Some(stranded.record.uuid);
+    Ok(is_there.then(|| ("its PveMachine is still there, and looks after it".into(), None)))
+}
+
 /// A person gives up on all the cluster's stranded VMs, or on those of the hosts that the annotation lists.
 fn is_abandoned(cluster: &PveCluster, attempt: &Attempt) -> bool {
     let mut values = annotation(cluster, ABANDON_ANNOTATION).into_iter().flat_map(|text| text.split(','));
@@ -114,7 +126,10 @@ async fn abandon(
     cluster: &PveCluster,
     stranded: &Stranded,
     attempt: &Attempt,
-) -> Result<()> {
+) -> Result<Option<Wait>> {
+    if let Some(wait) = wait_for_machine(context, cluster, stranded).await? {
+        return Ok(Some(wait));
+    }
     let (holder, vm) = (Holder::stranded(stranded.record.uuid), attempt.at.to_string());
     for name in &stranded.claims {
         addresses::mark_abandoned(context, cluster, &holder, name, &vm).await?;
@@ -123,7 +138,7 @@ async fn abandon(
         "{vm} is left behind, and its addresses stay claimed. `capve orphans` lists it if its host comes back"
     );
     context.events.warning(cluster, "Abandoned", &note).await;
-    Ok(())
+    Ok(None)
 }
 
 async fn forget(context: &Context, cluster: &mut PveCluster, stranded: &Stranded) -> Result<()> {

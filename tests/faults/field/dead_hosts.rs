@@ -112,6 +112,22 @@ async fn a_vm_that_has_taken_the_vmid_meanwhile_is_left_alone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_vm_that_is_abandoned_as_it_is_let_go_keeps_its_address() {
+    let rig = cluster();
+    let vm = on_pve2(&rig).await;
+    rig.kube.patch::<PveCluster>("c", json!({"metadata": {"annotations": {ABANDON_ANNOTATION: "pve2"}}}));
+    rig.sim.host_off("pve2").unwrap();
+    rig.run_for(mins(11)).await;
+    let mut slow = Some(Mishap::Delay(secs(2)));
+    rig.intercept(move |sent| slow.take_if(|_| sent.is_write() && sent.path.contains("/ipaddressclaims/")));
+    rig.kube.delete::<Machine>("m");
+    rig.run_for(mins(2)).await;
+    let claim = rig.kube.json::<IpAddressClaim>("m-net0-0").unwrap();
+    assert!(claim["metadata"]["annotations"].to_string().contains(&format!("VM {}", vm.vmid)), "{claim}");
+    assert!(rig.machine("m").is_none() && stranded(&rig).is_null());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_deleted_cluster_waits_for_its_stranded_vm_until_that_is_abandoned() {
     let rig = cluster();
     let vm = strand(&rig).await;
