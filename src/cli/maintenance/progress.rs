@@ -93,7 +93,14 @@ mod tests {
             let ((name, host), is_stuck) =
                 (word.trim_end_matches('!').split_once('@').unwrap(), word.ends_with('!'));
             let step = if is_stuck { "CannotLeave" } else { "Migrating" }.into();
-            Resident { name: name.into(), host: host.into(), step, message: String::new(), is_stuck }
+            Resident {
+                name: name.into(),
+                host: host.into(),
+                target: None,
+                step,
+                message: String::new(),
+                is_stuck,
+            }
         };
         text.split_whitespace().map(machine).collect()
     }

@@ -37,6 +37,8 @@ pub(crate) struct Resident {
     /// The PveMachine's `namespace/name`.
     pub name: String,
     pub host: String,
+    /// The host that it is migrating to.
+    pub target: Option<String>,
     pub step: String,
     pub message: String,
     /// It stays where it is unless a person acts.
@@ -88,8 +90,9 @@ impl Tenant {
 }
 
 impl Resident {
+    /// A VM on its way to `host` counts, since a reboot there would hit it.
     pub fn is_on(&self, host: &str) -> bool {
-        self.host.eq_ignore_ascii_case(host)
+        [&self.host].into_iter().chain(&self.target).any(|own| own.eq_ignore_ascii_case(host))
     }
 
     fn of(ours: &PveMachine, machine: Option<&Machine>, objects: &ClusterObjects<'_>) -> Option<Self> {
@@ -109,7 +112,9 @@ impl Resident {
         } else {
             own(DrainReason::WaitingToLeave.into(), "waiting for capve's manager to take it up", false)
         };
-        Some(Self { name: full_name(ours), host, step, message, is_stuck })
+        let target =
+            record(ours).and_then(|record| Some(one_line(record.vm?.departure()?.target()?.as_str())));
+        Some(Self { name: full_name(ours), host, target, step, message, is_stuck })
     }
 
     /// A machine that cannot be decoded still keeps its host from being empty.
@@ -119,6 +124,7 @@ impl Resident {
         Some(Self {
             name: full_name(object),
             host: one_line(host),
+            target: None,
             step: "Unreadable".into(),
             message: "this release of capve cannot read it, so upgrade".into(),
             is_stuck: true,

@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
+    api::RECORD_ANNOTATION,
     capi::PAUSED_ANNOTATION,
     overview::tests::{at, draining, objects, pve_cluster, with, worker},
 };
@@ -55,4 +56,18 @@ fn a_machine_is_under_way_or_stuck() {
         let [machine] = &tenant.machines[..] else { panic!("{step}: {tenant:?}") };
         assert_eq!((&*machine.step, machine.is_stuck, machine.is_on("pve1")), (step, is_stuck, true));
     }
+}
+
+#[test]
+fn a_vm_that_migrates_is_on_both_hosts() {
+    let departure = json!({"from": "pve1", "progress": {"migrating": {"to": "pve2"}}});
+    let vm = json!({"host": "pve1", "vmid": 1001, "placedAt": at(0), "stage": "Started", "share": {},
+        "boot": {"at": at(0), "seen": {"presence": "Running"}, "departure": departure}});
+    let record = json!({"version": 1, "owner": "ns/w", "uuid": uuid::Uuid::nil(), "vm": vm}).to_string();
+    let machine = with(
+        draining("w", "Migrating", ""),
+        json!({"metadata": {"annotations": {RECORD_ANNOTATION: record}}}),
+    );
+    let machine = tenant(json!({}), &[machine]).machines.remove(0);
+    assert_eq!(["pve1", "PVE2", "pve3"].map(|host| machine.is_on(host)), [true, true, false]);
 }
