@@ -89,7 +89,9 @@ impl<'a> Storages<'a, '_> {
     /// The lower, the better. What can be used comes first, and then what lets the VM move.
     fn rank(self, storage: &StorageRow, purpose: Purpose) -> impl Ord {
         let is_open = self.facts.grants(storage, purpose.privileges());
-        let is_unusable = (!storage.available, !is_open, self.facts.has_failed(storage));
+        // Raw iSCSI lists its LUNs as images, and can make none.
+        let is_raw = ["iscsi", "iscsidirect"].contains(&storage.kind.as_str());
+        let is_unusable = (is_raw, !storage.available, !is_open, self.facts.has_failed(storage));
         let (is_local, is_not_ours) = (!storage.shared, storage.name != FILE_STORAGE);
         let (flaws, free) = match purpose {
             Purpose::Seed if is_open => ([is_local, is_not_ours, false, false], None),

@@ -221,3 +221,18 @@ fn a_vmid_is_the_first_free_one_from_a_random_point() {
         assert_eq!(vmid.map(|vmid| vmid.0).map_err(|state| state.reason), expected, "{case}");
     }
 }
+
+#[test]
+fn raw_iscsi_is_not_chosen_for_disks() {
+    let world = World::after(|world| {
+        let row = world.storage("pve1", "local-lvm").clone();
+        let luns = StorageRow { name: "a-san".into(), kind: "iscsi".into(), shared: true, free: None, ..row };
+        world.inventory.storages.retain(|storage| !storage.shared);
+        world.inventory.storages.push(luns);
+    });
+    let host = "pve1".into();
+    assert_eq!(
+        world.resources().storages(&host).choose(storage::Purpose::Disk, None).unwrap().name,
+        "local-lvm"
+    );
+}
