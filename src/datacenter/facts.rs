@@ -7,11 +7,11 @@ use std::{
     time::Duration,
 };
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 
 use super::Datacenter;
 use crate::{
-    proxmox::{Client, Host, Inventory, Memo, Permissions, Result, StorageRow},
+    proxmox::{Client, ErrorKind, Host, Inventory, Memo, Permissions, Result, StorageRow},
     time::is_within,
 };
 
@@ -23,7 +23,7 @@ const FAILED_FOR: Duration = Duration::from_secs(5 * 60);
 pub(super) struct FactCaches {
     permissions: Memo<(), Result<Arc<Permissions>>>,
     bridges: Memo<Host, Option<Vec<String>>>,
-    cpu_models: Memo<Host, Option<String>>,
+    cpu_models: Memo<Host, Result<Option<String>>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -59,8 +59,7 @@ pub(crate) struct Bridges(pub BTreeMap<Host, Vec<String>>);
 impl Datacenter {
     pub(crate) async fn storage_facts(&self) -> Result<StorageFacts> {
         let read = async { self.client.permissions(None).await.map(Arc::new) };
-        let max_age = |read: &Result<_>| if read.is_ok() { FACTS_TTL } else { Duration::ZERO };
-        let permissions = self.facts.permissions.get((), max_age, read).await?;
+        let permissions = self.facts.permissions.get((), unless_failed, read).await?;
         let (now, failed_at) = (self.environment.now(), &mut self.reservations().failed_storages);
         failed_at.retain(|_, at| is_within(*at, now, FAILED_FOR));
         Ok(StorageFacts { permissions: Some(permissions), failed: failed_at.keys().cloned().collect() })
@@ -86,14 +85,26 @@ impl Datacenter {
         Bridges(join_all(online(inventory).map(of_host)).await.into_iter().flatten().collect())
     }
 
-    /// The model of each host's processors, where the host says it.
-    pub(crate) async fn cpu_models(&self, inventory: &Inventory) -> BTreeMap<Host, String> {
+    /// The model of each host's processors, where the host says it. A failed read is an error: taken for an unknown
+    /// model, it would have a machine replaced that could migrate.
+    pub(crate) async fn cpu_models(&self, inventory: &Inventory) -> Result<BTreeMap<Host, String>> {
         let of_host = async |host: &Host| {
-            let read = async { self.client.cpu_model(host).await.ok()? };
-            Some((host.clone(), self.facts.cpu_models.get(host.clone(), |_| FACTS_TTL, read).await?))
+            let read = async {
+                match self.client.cpu_model(host).await {
+                    Err(error) if error.kind == ErrorKind::Forbidden => Ok(None),
+                    model => model,
+                }
+            };
+            let model = self.facts.cpu_models.get(host.clone(), unless_failed, read).await?;
+            Result::Ok(model.map(|model| (host.clone(), model)))
         };
-        join_all(online(inventory).map(of_host)).await.into_iter().flatten().collect()
+        Ok(try_join_all(online(inventory).map(of_host)).await?.into_iter().flatten().collect())
     }
+}
+
+/// How long a read is cached.
+fn unless_failed<T>(read: &Result<T>) -> Duration {
+    if read.is_ok() { FACTS_TTL } else { Duration::ZERO }
 }
 
 fn online(inventory: &Inventory) -> impl Iterator<Item = &Host> {

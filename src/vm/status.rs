@@ -113,8 +113,9 @@ impl Situation<'_> {
             .desired
             .is_some_and(|desired| desired.high_availability && boot.has_come_up(desired, self.now));
         let is_final = !matches!(boot.pins[..], [] | [Pin::Seed(_)]) || attempt.seeds.stays.is_some();
-        let no_ha = (wants_ha && is_final && !boot.pins.is_empty())
-            .then(|| format!("HA could not recover the VM, since {}", pins(attempt).join(", and ")));
+        let no_ha = (wants_ha && is_final && !boot.pins.is_empty()).then(|| {
+            format!("HA could not recover the VM, since {}", attempt.pins_in_words().join(", and "))
+        });
         no_ha.into_iter().chain(attempt.firewall_warnings.iter().flatten().cloned()).collect()
     }
 
@@ -334,16 +335,8 @@ fn vm_status(attempt: &Attempt) -> VmStatus {
         lock,
         ha,
         storage: attempt.storage_choices.clone(),
-        pinned_by: pins(attempt),
+        pinned_by: attempt.pins_in_words(),
     }
-}
-
-fn pins(attempt: &Attempt) -> Vec<String> {
-    let words = |pin: &Pin| match (pin, &attempt.seeds.stays) {
-        (Pin::Seed(_), Some(why)) => format!("{pin} ({why})"),
-        _ => pin.to_string(),
-    };
-    attempt.boot.iter().flat_map(|boot| &boot.pins).map(words).collect()
 }
 
 fn addresses(desired: &Desired, attempt: &Attempt) -> Vec<Address> {

@@ -87,13 +87,19 @@ async fn look_after(cached: &PveMachine, context: &Context) -> Result<Next> {
     // Cluster API is told only now: a health check may delete the machine, and the evidence, the moment it is asked.
     let Some(((owners, fate), record)) = node else { return Ok(next) };
     context.events.on_error(&machine, replacement::tell_cluster_api(context, &owners, fate).await).await?;
-    let progress = record.vm.as_ref().and_then(Attempt::departure).map(|departure| &departure.progress);
     let surge =
-        surge::follow(context, &mut machine, &owners, matches!(progress, Some(Progress::Replacing { .. })))
-            .await;
+        surge::follow(context, &mut machine, &owners, is_to_be_replaced(&record, findings.desired)).await;
     let surge = context.events.on_error(&machine, surge).await?;
     let zone_check = zone::follow(context, &machine, &owners, &record).await;
     Ok([next, fate.recheck_in(), node_search, surge, zone_check].into_iter().flatten().min())
+}
+
+/// Whether a drain wants the machine replaced. The record lags behind an uncordon while Proxmox cannot be reached.
+fn is_to_be_replaced(record: &Record, desired: Option<Desired>) -> bool {
+    let departure = record.vm.as_ref().and_then(Attempt::departure);
+    departure.zip(desired).is_some_and(|(departure, desired)| {
+        matches!(departure.progress, Progress::Replacing { .. }) && desired.hosts.is_drained(&departure.from)
+    })
 }
 
 /// Whether the machine waits for something other than its own VM, and so must not keep others from copying disks.

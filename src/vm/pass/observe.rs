@@ -28,7 +28,7 @@ impl Pass<'_> {
                 seen.bridges = Some(datacenter.bridges(&datacenter.inventory().await?.inventory).await)
             }
             Query::CpuModels => {
-                seen.cpu_models = Some(datacenter.cpu_models(&datacenter.inventory().await?.inventory).await)
+                seen.cpu_models = Some(datacenter.cpu_models(&datacenter.inventory().await?.inventory).await?)
             }
             Query::SecurityGroups => seen.security_groups = Some(client.security_groups().await?),
             Query::Firewall(vm, groups) => seen.firewall = Some(client.firewall(Some(&vm), &groups).await?),

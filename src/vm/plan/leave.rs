@@ -16,7 +16,7 @@ use crate::{
     vm::{
         Desired,
         placement::moving::{choose_target, has_host_cpu, replacements},
-        record::{Attempt, Boot, Departure, FailedMigration, Op, Pin, Presence, Progress},
+        record::{Attempt, Boot, Departure, FailedMigration, Op, Presence, Progress},
     },
 };
 
@@ -47,6 +47,9 @@ impl Planner<'_> {
             return Continue(None);
         }
         let so_far = boot.departure.as_ref().filter(|departure| departure.from == *host);
+        if so_far.is_none() && attempt.seeds.stays.is_some() {
+            self.retry_seed(attempt)?;
+        }
         let failed = so_far.and_then(|departure| departure.failed.as_ref());
         let progress = self.next_progress(desired, attempt, boot, so_far)?;
         let departure = Departure { from: host.clone(), progress: progress.clone(), failed: failed.cloned() };
@@ -62,6 +65,17 @@ impl Planner<'_> {
             Progress::Blocked(_) => Some(4 * LATER),
             Progress::Replacing { since, .. } => {
                 Some(self.until(desired.replacement_deadline(since))).filter(|wait| !wait.is_zero())
+            }
+        })
+    }
+
+    /// What kept the seed on local storage may have been mended since, so each drain begins with one more try.
+    fn retry_seed(&self, attempt: &Attempt) -> Flow {
+        let (from, progress) = (attempt.at.host.clone(), Progress::Waiting("its seed to move".into()));
+        self.note(attempt, |attempt| {
+            attempt.seeds.stays = None;
+            if let Some(boot) = &mut attempt.boot {
+                boot.departure = Some(Departure { from, progress, failed: None });
             }
         })
     }
@@ -93,7 +107,7 @@ impl Planner<'_> {
                 Ok(to) => return Continue(Progress::Migrating { to, sent_at: None }),
                 Err(state) => state.detail,
             },
-            pins => Pin::join(pins),
+            _ => attempt.pins_in_words().join(", and "),
         };
         if let Some(irreplaceable) = desired.identity.irreplaceable {
             return Continue(Progress::Blocked(format!("{why}; {irreplaceable}")));
@@ -125,6 +139,10 @@ impl Planner<'_> {
                 blocked("its bootstrap has failed")
             }
             _ if is_booting => Some(Progress::Waiting("its bootstrap to end".into())),
+            (_, Some(lock)) if lock == "suspended" => Some(Progress::Blocked(format!(
+                "the VM is hibernated; to resume it, run `qm start {}`",
+                attempt.at.vmid
+            ))),
             (_, Some(lock)) => Some(Progress::Waiting(format!(
                 "the VM's lock ({lock}) to be lifted; if no task is running on it, run `qm unlock {}`",
                 attempt.at.vmid

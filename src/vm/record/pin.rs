@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::SeedVolume;
+use super::{Attempt, SeedVolume};
 use crate::{
     datacenter::Vm,
     proxmox::{Drive, Inventory, Volid},
@@ -40,9 +40,16 @@ impl Pin {
         });
         vm.config.drives().into_iter().filter_map(of_drive).chain(devices).collect()
     }
+}
 
-    pub(crate) fn join(pins: &[Self]) -> String {
-        pins.iter().map(Self::to_string).collect::<Vec<_>>().join(", and ")
+impl Attempt {
+    /// What pins the VM, and why its seed could not be moved.
+    pub(crate) fn pins_in_words(&self) -> Vec<String> {
+        let words = |pin: &Pin| match (pin, &self.seeds.stays) {
+            (Pin::Seed(_), Some(why)) => format!("{pin} ({why})"),
+            _ => pin.to_string(),
+        };
+        self.boot.iter().flat_map(|boot| &boot.pins).map(words).collect()
     }
 }
 
@@ -87,7 +94,11 @@ mod tests {
             ("serial1", "/dev/ttyS0", "serial1 is a device of its host"),
         ] {
             let pins = Pin::all_of(&vm(at("pve1", 1001), &[(key, value)]), Uuid::nil(), &inventory());
-            assert_eq!(Pin::join(&pins), expected, "{key}: {value}");
+            assert_eq!(
+                Vec::from_iter(pins.iter().map(Pin::to_string)).join(", and "),
+                expected,
+                "{key}: {value}"
+            );
         }
     }
 }

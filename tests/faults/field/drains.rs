@@ -115,6 +115,59 @@ async fn a_host_without_the_bridge_is_no_target() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_failed_read_of_the_processors_gets_no_machine_replaced() {
+    let rig = cluster();
+    on_pve1(&rig, || rig.add_pool("c", "p", 1, merged(template(), &json!({"cpu": {"type": "host"}})))).await;
+    let member = rig.members("p").remove(0);
+    let failed = rig.sim.inject(Rule::on("GET", "/nodes/pve1/status").nth(1), Fault::refuse(500, "busy"));
+    rig.set_maintenance(Some("pve1"), true);
+    rig.run_for(mins(10)).await;
+    assert!(rig.sim.hits(failed) > 0 && rig.vm(&member).is_some_and(|vm| vm.host != "pve1"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seed_that_once_could_not_move_is_tried_again_for_a_drain() {
+    let rig = cluster_in(ceph_world(), json!({}));
+    let imports = Rule::when(|call| call.param("scsi30").is_some_and(|disk| disk.contains("import-from")));
+    let full = rig.sim.inject(imports, Fault::FailTask("No space left on device".into()));
+    on_pve1(&rig, || rig.add_machine("c", "m", template())).await;
+    rig.set_maintenance(Some("pve1"), true);
+    rig.drains("m", "CannotLeave", "No space left on device").await;
+    rig.set_maintenance(None, false);
+    rig.settle().await;
+
+    rig.sim.remove_fault(full);
+    rig.set_maintenance(Some("pve1"), true);
+    rig.run_until(mins(10), |rig| rig.vm_status("m")["host"] != "pve1").await;
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_uncordon_calls_a_replacement_off_even_while_proxmox_is_out_of_reach() {
+    let rig = cluster();
+    on_pve1(&rig, || rig.add_pool("c", "p", 1, merged(template(), &json!({"storage": "local-lvm"})))).await;
+    let member = rig.members("p").remove(0);
+    let is_outdated = |rig: &Rig| {
+        rig.kube.json::<PveMachine>(&member).unwrap()["metadata"]["annotations"]["pve.infrastructure.cluster.x-k8s.io/replacing"].is_string()
+    };
+    rig.set_maintenance(Some("pve1"), true);
+    rig.run_until(mins(1), is_outdated).await;
+    rig.intercept(|sent| (sent.side == Side::Proxmox).then_some(Mishap::Unreachable));
+    rig.run_for(mins(1)).await;
+    rig.set_maintenance(None, false);
+    rig.run_until(mins(1), |rig| !is_outdated(rig)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hibernated_vm_is_named_with_the_command_that_resumes_it() {
+    let rig = cluster();
+    on_pve1(&rig, || rig.add_machine("c", "m", template())).await;
+    rig.sim.lock_vm(rig.vm("m").unwrap().vmid, "suspended").unwrap();
+    rig.set_maintenance(Some("pve1"), true);
+    rig.drains("m", "CannotLeave", "qm start").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_migration_shows_its_log_and_is_tried_again_elsewhere() {
     let rig = cluster();
     on_pve1(&rig, || rig.add_machine("c", "m", template())).await;
